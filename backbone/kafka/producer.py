@@ -54,8 +54,9 @@ class Producer:
         """
         self._loop, self._settings = asyncio.get_running_loop(), for_producer(settings, timeout)
         self._replaceable, self._replacements = replaceable, 0
-        self.sends_may_fail = replaceable or timeout is not None
+        self._sends_may_fail = replaceable or timeout is not None
         """Whether its callers try a failed send again. If so, a fatal error replaces the client, and ends nothing."""
+        self._warming_up = False
         self._connect()
         self._linger, self._timeout = linger, timeout + _REPORT_DELAY if timeout else math.inf
         self._batch: list[tuple[PendingSend, str, bytes | None, bytes | None, KafkaHeaders, int]] = []
@@ -95,6 +96,17 @@ class Producer:
             await asyncio.to_thread(self._client.list_topics, timeout=2)
         except KafkaException as error:
             raise Unavailable(f"Kafka is unreachable: {error.args[0].str()}") from None
+
+    async def warm_up(self, topic: str) -> None:
+        """Have an empty record stored, so that the next one does not wait for a connection or a producer id.
+
+        Call it again if it raises Unavailable: a fatal error here replaces the client, since nothing else is in flight.
+        """
+        self._warming_up = True
+        try:
+            await self.store(topic, None, b"", [])
+        finally:
+            self._warming_up = False
 
     def _connect(self) -> None:
         self._client: Any = create_client(confluent_kafka.Producer, self._settings)
@@ -152,7 +164,7 @@ class Producer:
 
     def _fail(self, error: BaseException) -> None:
         self._fail_pending(f"the producer failed: {error}")
-        if self.sends_may_fail and self._replacements < _MAX_REPLACEMENTS:
+        if (self._sends_may_fail or self._warming_up) and self._replacements < _MAX_REPLACEMENTS:
             self._replacements += 1
             self._replace()
         elif not self.broken.done():

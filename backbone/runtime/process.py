@@ -113,9 +113,7 @@ class Runtime(Connections):
         await self.topics_made.wait()
         producer = self.new_producer(linger=linger, timeout=timeout)
         await retrying(producer.learn_topics, "reach Kafka")
-        usually, producer.sends_may_fail = producer.sends_may_fail, True
-        await retrying(lambda: producer.store(self.topics.heartbeats, None, b"", []), "write to Kafka")
-        producer.sends_may_fail = usually
+        await retrying(lambda: producer.warm_up(self.topics.heartbeats), "write to Kafka")
         return producer
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

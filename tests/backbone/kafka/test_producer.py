@@ -1,8 +1,11 @@
 """What a producer does after a fatal error of librdkafka."""
 
+import asyncio
+
 import pytest
 
 from backbone.kafka.producer import _MAX_REPLACEMENTS, Producer
+from backbone.model.errors import Unavailable
 from tests.support.ports import free_port
 
 
@@ -25,3 +28,15 @@ async def test_any_other_producer_breaks_at_once():
     producer = new_producer(timeout=None)
     producer._fail(RuntimeError("out of order sequence number"))
     assert producer.broken.result() == "out of order sequence number"
+
+
+async def test_any_producer_is_replaced_while_it_warms_up_but_not_afterwards():
+    producer = new_producer(timeout=None)
+    client, warming_up = producer._client, asyncio.create_task(producer.warm_up("heartbeats"))
+    await asyncio.sleep(0)
+    producer._fail(RuntimeError("out of order sequence number"))
+    with pytest.raises(Unavailable, match="out of order"):
+        await warming_up
+    assert producer._client is not client and not producer.broken.done()
+    producer._fail(RuntimeError("out of order sequence number"))
+    assert producer.broken.done()
