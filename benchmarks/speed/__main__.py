@@ -4,29 +4,36 @@ import os
 import platform
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 import uvloop
 
 from benchmarks.speed import footprint, ordering, payloads, rates
+from benchmarks.speed.bench import Bench
 from benchmarks.speed.load import Load
 from tests.support.ports import free_port
 from tests.support.servers import OwnServers
 
 ON_SHARED_SERVERS = [
     rates.end_to_end,
+    rates.arrival,
     rates.ingress_alone,
     rates.bad_neighbours,
     rates.ten_destinations,
     rates.slow_destination,
     rates.two_of_each,
-    rates.with_history,
+    rates.with_retries,
     ordering.many_keys,
     ordering.lone_event,
     ordering.busy_key,
     ordering.held_key,
 ]
-UNDER_UP = [footprint.footprint, footprint.backlog]
+UNDER_UP = [footprint.idle, footprint.many_destinations, footprint.backlog]
+_ABOUT = """
+Measures Hookyard against its targets, which takes about half an hour. It exits with 0 if every row meets its target,
+with 1 if one misses it, and with 2 if a measurement failed.
+"""
 
 
 def figure(value):
@@ -37,7 +44,8 @@ def line(row):
     unit = row.unit if row.unit[0] in "/%" else f" {row.unit}"
     target = f"{'at most' if row.at_most else 'at least'} {row.target:g}" + ("" if row.met else ", MISSED")
     beside = f"{figure(row.beside)} ({row.beside_is})"
-    return f"| {row.what} | {figure(row.ours)}{unit} | {beside} | {row.ratio:.2f} | {target} |"
+    rounds = f"{len(row.ratios)}: {min(row.ratios):.2f} to {max(row.ratios):.2f}" if len(row.ratios) > 1 else "1"
+    return f"| {row.what} | {figure(row.ours)}{unit} | {beside} | {row.ratio:.2f} | {rounds} | {target} |"
 
 
 def plot(rows, path):
@@ -58,38 +66,64 @@ def plot(rows, path):
     picture.savefig(path, dpi=100)
 
 
+@contextlib.contextmanager
+def servers_for(bench):
+    with OwnServers(Path(bench.folder, "servers")) as bench.servers, contextlib.ExitStack() as bench.kept:
+        yield
+
+
 async def measure(arguments, folder):
-    rows = []
+    """Return the rows, and the names of the scenarios that failed. The others still run."""
+    rows, failed = [], []
     async with Load(free_port()) as load:
         real, small = arguments.payloads or payloads.real(), payloads.small(folder)
-        bench = rates.Bench(None, folder, load, real, small, arguments.rounds, arguments.events)
-        print("| What | Hookyard | Beside | Ratio | Target |\n|---|--:|--:|--:|---|", flush=True)
+        bench = Bench(folder, load, real, small, arguments.rounds, arguments.events, arguments.history)
+        print("| What | Hookyard | Beside | Ratio | Rounds | Target |\n|---|--:|--:|--:|---|---|", flush=True)
         for group in (ON_SHARED_SERVERS, UNDER_UP):
             chosen = [scenario for scenario in group if not arguments.only or scenario.__name__ in arguments.only]
-            shared = chosen and group is ON_SHARED_SERVERS
-            with OwnServers(Path(folder, "servers")) if shared else contextlib.nullcontext() as bench.servers:
+            with servers_for(bench) if chosen and group is ON_SHARED_SERVERS else contextlib.nullcontext():
                 for scenario in chosen:
-                    async for row in scenario(bench):
-                        rows.append(row)
-                        print(line(row), flush=True)
+                    try:
+                        async for found in scenario(bench):
+                            for row in found if isinstance(found, list) else [found]:
+                                rows.append(row)
+                                print(line(row), flush=True)
+                    except Exception:
+                        traceback.print_exc()
+                        failed.append(scenario.__name__)
     machine = f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}."
     print("", *bench.notes, machine, sep="\n")
-    return rows
+    return rows, failed
+
+
+def at_least(least):
+    def whole_number(text):
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"give at least {least}")
+        return int(text)
+
+    return whole_number
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description="It takes about twenty minutes.")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=_ABOUT)
     parser.add_argument("--only", nargs="+", choices=[scenario.__name__ for scenario in ON_SHARED_SERVERS + UNDER_UP])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--events", type=int, default=12_000, help="in one round")
+    parser.add_argument("--rounds", type=at_least(1), default=3, help="up to three times as many for a row in doubt")
+    parser.add_argument("--events", type=at_least(120), default=12_000, help="in one round")
+    parser.add_argument(
+        "--history", type=at_least(20_000), default=10_000_000, help="stored events; a backlog is a hundredth of it"
+    )
     parser.add_argument("--payloads", type=Path, help="one JSON object a line, in place of GitHub's examples")
     parser.add_argument("--plot", type=Path, default=Path("speed.png"))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="hookyard-speed-") as folder:
-        rows = uvloop.run(measure(arguments, folder))
-    plot(rows, arguments.plot)
-    print(f"The plot is in {arguments.plot}.")
-    sys.exit(0 if all(row.met for row in rows) else 1)
+        rows, failed = uvloop.run(measure(arguments, folder))
+    if rows:
+        plot(rows, arguments.plot)
+        print(f"The plot is in {arguments.plot}.")
+    if failed:
+        print(f"These could not be measured: {', '.join(failed)}.")
+    sys.exit(2 if failed else 0 if all(row.met for row in rows) else 1)
 
 
 main()

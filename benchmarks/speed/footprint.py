@@ -6,13 +6,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from operator import itemgetter
 from pathlib import Path
 
 from benchmarks.speed import rig
-from benchmarks.speed.rates import Row
+from benchmarks.speed.rounds import Measure
 from tests.support.gateway import toml
 from tests.support.ports import free_port
 
+_SETTLING = 10
 _AT_REST = 30
 """Long enough for each periodic chore to come round a few times."""
 
@@ -46,56 +48,82 @@ class Up:
         task, peak = asyncio.ensure_future(work), 0.0
         while not task.done():
             await asyncio.wait([task], timeout=1)
-            peak = max(peak, await asyncio.to_thread(rig.pss_mib, self.pid))
+            peak = max(peak, await self.memory())
         task.result()
         return peak
 
-    async def at_rest(self):
-        """Memory in MiB, and CPU in percent of a core."""
-        await asyncio.sleep(10)
+    async def memory(self):
+        return await asyncio.to_thread(rig.pss_mib, self.pid)
+
+    async def cpu_at_rest(self):
+        """In percent of a core."""
         before = rig.cpu_seconds(self.pid)
         await asyncio.sleep(_AT_REST)
-        return rig.pss_mib(self.pid), (rig.cpu_seconds(self.pid) - before) * 100 / _AT_REST
+        return (rig.cpu_seconds(self.pid) - before) * 100 / _AT_REST
 
     def stages_mib(self):
         """Without the servers, whose caches fill up to their own fixed sizes."""
         return sum(rig.pss_mib(process.pid) for process in rig.family(self.pid) if "run" in process.cmdline())
 
 
-def limit(what, ours, most, unit):
-    return Row(what, ours, most, unit, 1, at_most=True, beside_is="the limit")
+def limit(what, figure, unit):
+    return Measure(what, figure, unit, 1, at_most=True, beside_is="the limit")
 
 
-async def footprint(bench):
+async def idle(bench):
+    up, one = Up(bench.folder), {"one": bench.to("one")}
+
+    async def start():
+        with up.running(one):
+            return up.took
+
+    await start()
+    yield await bench.compare(start, 10, limit("Ready after a warm start", float, "s"), steady=True)
+    with up.running(one):
+        await asyncio.sleep(_SETTLING)
+        yield await bench.compare(up.cpu_at_rest, 5, limit("CPU, idle", float, "% of a core"), steady=True)
+        yield await bench.compare(up.memory, 450, limit("Memory, idle", float, "MiB"), steady=True)
+
+
+async def many_destinations(bench):
     up, one = Up(bench.folder), {"one": bench.to("one")}
     with up.running(one):
-        pass
-    with up.running(one):
-        yield limit("Ready after a warm start", up.took, 10, "s")
-        idle, cpu = await up.at_rest()
-        yield limit("Memory, idle", idle, 700, "MiB")
-        yield limit("CPU, idle", cpu, 10, "% of a core")
+        await asyncio.sleep(_SETTLING)
+        before = await up.memory()
     with up.running(one | {f"d{n}": bench.to(f"other{n}", types=["none"]) for n in range(199)}):
-        many, cpu = await up.at_rest()
-        yield limit("Memory that 200 destinations add", many - idle, 200, "MiB")
-        bench.notes.append(f"Idle with 200 destinations: {cpu:.0f}% of a core.")
+        await asyncio.sleep(_SETTLING)
+        bench.notes.append(f"Idle with 200 destinations: {await up.cpu_at_rest():.0f}% of a core.")
+        added = limit("Memory that 200 destinations add", lambda mib: mib - before, "MiB")
+        yield await bench.compare(up.memory, 200, added, steady=True)
 
 
 async def backlog(bench):
     """A destination that hangs lets a backlog grow. Then it is fixed, and the backlog drains."""
-    up = Up(bench.folder)
+    up, short, long = Up(bench.folder), bench.events * 2 // 3, bench.events * 20 // 3
     with up.running({"one": bench.to("one")}):
-        peak = await up.peak_during(bench.load.send(up.port, bench.real, 3 * bench.events))
-        yield limit("Memory at full load", peak, 1024, "MiB")
+        yield await bench.compare(
+            lambda: up.peak_during(bench.load.send(up.port, bench.real, 3 * bench.events)),
+            1024,
+            limit("Memory at full load", float, "MiB"),
+            steady=True,
+        )
         live = bench.load.run.delivered_per_second
 
-    held = {}
-    with up.running({"one": bench.to("hang", timeout="2s", retry=["1s"] * 50, pause_after="never")}):
-        for total, more in ((8000, 8000), (80_000, 72_000)):
-            await bench.load.send(up.port, bench.real, more, copies=0)
-            await asyncio.sleep(3)
-            held[total] = up.stages_mib()
-        yield Row("Stages' memory, backlog of 80,000", held[80_000], held[8000], "MiB", 1.1, True, "of 8,000")
-    with up.running({"one": bench.to("one")}):
-        run = await bench.load.receive(copies=1)
-        yield Row("Delivered while the backlog drains", run.flow_per_second, live, "/s", 1, beside_is="live traffic")
+    async def grow_and_drain():
+        held = []
+        with up.running({"one": bench.to("hang", timeout="2s", retry=["1s"] * 50, pause_after="never")}):
+            for more in (short, long - short):
+                await bench.load.send(up.port, bench.real, more, copies=0)
+                await asyncio.sleep(3)
+                held.append(up.stages_mib())
+        with up.running({"one": bench.to("one")}):
+            run = await bench.load.receive(copies=1)
+        return {"memory": 100 * held[1] / held[0], "rate": 100 * run.flow_per_second / live}
+
+    yield await bench.compare(
+        grow_and_drain,
+        100,
+        Measure(f"Stages' memory, backlog of {long:,}", itemgetter("memory"), "%", 1.1, True, f"of {short:,}"),
+        Measure("Delivered while the backlog drains", itemgetter("rate"), "%", 1, beside_is="live traffic"),
+        steady=True,
+    )

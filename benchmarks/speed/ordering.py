@@ -3,14 +3,12 @@
 import asyncio
 import json
 from pathlib import Path
-from statistics import median
 
 from benchmarks.speed import rig
-from benchmarks.speed.load import percentile
-from benchmarks.speed.rates import Row, delivered
+from benchmarks.speed.rates import delivered, median_arrival
+from benchmarks.speed.rounds import Measure, Row
 
 KEYS = 1000
-BACKLOG = 100_000
 
 
 def with_keys(bench):
@@ -29,29 +27,28 @@ async def many_keys(bench):
         sides = [bench.sending(side, with_keys(bench)) for side in (ours, plain)]
         for warm_up in sides:
             await warm_up()
-        runs = await bench.in_turns(*sides)
-        yield Row(f"Delivered in order, {KEYS:,} keys", *map(delivered, runs), "/s", 0.5, beside_is="unordered")
+        rate = Measure(f"Delivered in order, {KEYS:,} keys", delivered, "/s", 0.5, beside_is="unordered")
+        yield await bench.compare(*sides, rate)
 
 
 async def lone_event(bench):
     with ordered(bench) as ours, bench.hookyard() as plain:
-        sides = [bench.sending(side, with_keys(bench), 60, rate=10) for side in (ours, plain)]
+        sides = [bench.sending(side, with_keys(bench), max(5, bench.events // 200), rate=10) for side in (ours, plain)]
         for warm_up in sides:
             await warm_up()
-        runs = await bench.in_turns(*sides)
-        medians = [median(percentile(run.arrivals.values(), 50) for run in side) for side in runs]
-        yield Row("Arrival of a lone event, in order", *medians, "ms", 1.5, True, "unordered")
+        arrival = Measure("Arrival of a lone event, in order", median_arrival, "ms", 1.5, True, "unordered")
+        yield await bench.compare(*sides, arrival)
 
 
 async def busy_key(bench):
     with bench.hookyard({"one": bench.to("one", order_by="source")}) as gateway:
-        [runs] = await bench.in_turns(bench.sending(gateway, bench.real, 300))
-        yield Row("Delivered in order, one key", delivered(runs), 20, "/s", 1, beside_is="the least allowed")
+        rate = Measure("Delivered in order, one key", delivered, "/s", 1, beside_is="the least allowed")
+        yield await bench.compare(bench.sending(gateway, bench.real, bench.events // 40), 20, rate)
 
 
 async def held_key(bench):
     # Its time cannot be read, so the first of these becomes a dead letter and holds all the others.
-    held = Path(bench.folder, "held.jsonl")
+    held, backlog = Path(bench.folder, "held.jsonl"), bench.letters
     held.write_text(json.dumps({"customer": "held", "time": "never", **json.loads(bench.small.read_text())}) + "\n")
 
     async def memory_with(gateway, more):
@@ -60,13 +57,13 @@ async def held_key(bench):
         return sum(map(rig.pss_mib, gateway.pids.values()))
 
     with ordered(bench, order_time="body.time") as full, ordered(bench, order_time="body.time") as empty:
-        before, after = await memory_with(full, BACKLOG // 5), await memory_with(full, BACKLOG - BACKLOG // 5)
+        before, after = await memory_with(full, backlog // 5), await memory_with(full, backlog - backlog // 5)
         [waiting] = await asyncio.to_thread(full.sql, "select count(*) from outbox where order_key = 'held'")
-        if waiting["count"] != BACKLOG - 1:
-            raise RuntimeError(f"{waiting['count']} deliveries wait, not {BACKLOG - 1}")
-        yield Row(f"Memory, {BACKLOG:,} behind one key", after, before, "MiB", 1.1, True, "a fifth of them")
+        if waiting["count"] != backlog - 1:
+            raise RuntimeError(f"{waiting['count']} deliveries wait, not {backlog - 1}")
+        yield Row(f"Memory, {backlog:,} behind one key", after, before, "MiB", 1.1, True, "a fifth of them")
 
         await asyncio.to_thread(full.sql, "checkpoint")
         await bench.sending(empty, with_keys(bench), KEYS)()
-        runs = await bench.in_turns(*(bench.sending(side, with_keys(bench)) for side in (full, empty)))
-        yield Row(f"Other keys, {BACKLOG:,} behind one key", *map(delivered, runs), "/s", 0.8, beside_is="none behind")
+        rate = Measure(f"Other keys, {backlog:,} behind one key", delivered, "/s", 0.8, beside_is="none behind")
+        yield await bench.compare(*(bench.sending(side, with_keys(bench)) for side in (full, empty)), rate)

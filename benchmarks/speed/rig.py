@@ -28,20 +28,34 @@ def destination(url, **settings):
 
 
 @contextlib.contextmanager
-def hookyard(servers, folder, destinations, processes=AS_UP, sources=("bench",), **tables):
-    folder = Path(folder) / secrets.token_hex(4)
-    sources = dict.fromkeys(sources, SOURCE)
-    gateway = Gateway(servers, folder, sources=sources, destinations=destinations, **tables)
+def installed(servers, folder, **tables):
+    """A gateway of which nothing runs yet."""
+    gateway = Gateway(servers, Path(folder) / secrets.token_hex(4), **tables)
     try:
-        for process in [gateway.start(*stages, wait=False) for stages in processes]:
-            process.wait_until_ready()
-        gateway.pids = {f"{'+'.join(p.stages)}#{n}": p.popen.pid for n, p in enumerate(gateway.processes)}
         yield gateway
     finally:
-        for process in gateway.processes:
-            process.kill()
         gateway.delete_topics()
         servers.drop_database(gateway.postgres_url)
+
+
+@contextlib.contextmanager
+def running(gateway, processes=AS_UP):
+    started = [gateway.start(*stages, wait=False) for stages in processes]
+    try:
+        for process in started:
+            process.wait_until_ready()
+        gateway.pids = {f"{'+'.join(p.stages)}#{n}": p.popen.pid for n, p in enumerate(started)}
+        yield gateway
+    finally:
+        for process in started:
+            process.kill()
+
+
+@contextlib.contextmanager
+def hookyard(servers, folder, destinations, processes=AS_UP, sources=("bench",), **tables):
+    tables |= {"sources": dict.fromkeys(sources, SOURCE), "destinations": destinations}
+    with installed(servers, folder, **tables) as gateway, running(gateway, processes):
+        yield gateway
 
 
 class Reference:
