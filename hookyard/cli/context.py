@@ -16,7 +16,7 @@ from backbone.config import Config, load
 from backbone.config.last_good import load_or_fall_back
 from backbone.model.errors import Unavailable
 from backbone.runtime import logs
-from hookyard.cli import terminal
+from hookyard.cli import progress, terminal
 from hookyard.cli.options import Command, combine
 
 AsyncCommand = Callable[..., Coroutine[Any, Any, int | None]]
@@ -65,7 +65,7 @@ def with_config(command: Command, *, fall_back: bool = True) -> Command:
 
 
 def with_operator(command: AsyncCommand, *, fall_back: bool = True, check_prefix: bool = True) -> Command:
-    """For an async command that works on the running gateway: passes an Operator, and exits with what it returns."""
+    """For an async command on the running gateway: passes an Operator, shows progress, and exits with its result."""
 
     async def operate(config: Config, given: dict[str, Any]) -> int:
         from audit.database import Database
@@ -82,7 +82,9 @@ def with_operator(command: AsyncCommand, *, fall_back: bool = True, check_prefix
     @functools.wraps(command)
     def wrapper(config: Config, **given: Any) -> None:
         logs.configure()
-        if code := asyncio.run(operate(config, given)):
+        with progress.shown():
+            code = asyncio.run(operate(config, given))
+        if code:
             sys.exit(code)
 
     return with_config(wrapper, fall_back=fall_back)

@@ -10,6 +10,7 @@ import click
 
 from backbone.config import moments
 from backbone.model.errors import UserError
+from hookyard.cli import progress
 
 Command = Callable[..., Any]
 
@@ -68,4 +69,5 @@ def confirm(question: str, yes: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise UserError(f"{question} Not a terminal: add --yes to confirm.")
-    click.confirm(question, abort=True, err=True)
+    with progress.paused():
+        click.confirm(question, abort=True, err=True)

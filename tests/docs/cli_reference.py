@@ -26,6 +26,9 @@ A `TIME` is a moment (`2026-03-01T14:30Z`) or an age (`2h`). The exit code is 0 
 check fails, or an event is refused), and 2 where the command could not be carried out. `hookyard --version` prints the
 release.
 
+A command that takes over two seconds prints a line of progress on stderr every two seconds, such as
+`[6 s] Tried 120,000 events`. Standard output holds only the result.
+
 ## Shell completion
 
 Add the line for your shell to its start-up file. Tab then completes commands, options, and the names of the sources and

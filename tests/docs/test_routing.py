@@ -181,7 +181,7 @@ def listening(folder, arguments, token=""):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(argv, cwd=folder, env=environment, **pipes) as process:
         try:
-            process.first_words = process.stderr.readline()
+            process.first_words = next(line for line in process.stderr if not line.startswith("["))  # Not progress.
             yield process
         finally:
             process.kill()

@@ -10,7 +10,7 @@ from backbone.config.loading import DEMO_VARIABLE
 from backbone.config.units import Address
 from backbone.model.errors import UserError
 from backbone.private_files import write_private
-from hookyard.cli import context
+from hookyard.cli import context, progress
 from hookyard.console import auth
 from hookyard.console.playground import scenario
 from hookyard.launch import launch, reserve_port
@@ -42,6 +42,7 @@ def command(config_path: Path | None, data_dir: Path | None) -> None:
     config = load(path, data_dir)
 
     def announce() -> None:
+        progress.stop()
         send = [*_program(), "send", "payments", "--config", str(path)]
         send += [] if data_dir == path.parent / ".hookyard" else ["--data-dir", str(data_dir)]
         click.echo(
@@ -49,7 +50,8 @@ def command(config_path: Path | None, data_dir: Path | None) -> None:
             f"Open the playground:\n  {auth.address(config)}/sign-in?token={token}&next=/playground"
         )
 
-    sys.exit(launch(config, announce, {DEMO_VARIABLE: "1"}))
+    with progress.while_starting():
+        sys.exit(launch(config, announce, {DEMO_VARIABLE: "1"}))
 
 
 def _reserved_port(port: int, config: Config) -> int:

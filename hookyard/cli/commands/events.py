@@ -7,7 +7,7 @@ import click
 from audit.database import Row
 from audit.queries.history import HistoryFilter
 from backbone.model.errors import UserError
-from hookyard.cli import context, filters, options, terminal
+from hookyard.cli import context, filters, options, progress, terminal
 from hookyard.cli.commands.deliveries import print_delivery
 from hookyard.operations.events import history, log, tailing
 from hookyard.operations.operator import Operator
@@ -61,7 +61,7 @@ async def show(operator: Operator, event_id: str, raw: bool, as_json: bool) -> N
 @context.with_operator
 async def tail(operator: Operator, limit: int, as_json: bool, **wanted: Any) -> None:
     """Print events as they are recorded, until Ctrl-C."""
-    async for row in tailing.tail(operator, HistoryFilter(**wanted), limit):
+    async for row in tailing.tail(operator, HistoryFilter(**wanted), limit, progress.stop):
         if as_json:
             terminal.print_json(row)
         else:

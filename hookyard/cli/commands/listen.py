@@ -18,7 +18,7 @@ from backbone.model import ids
 from backbone.model.errors import UserError
 from backbone.model.names import cleaned
 from backbone.runtime import logs
-from hookyard.cli import context, options, terminal
+from hookyard.cli import context, options, progress, terminal
 from hookyard.console import auth
 from hookyard.operations.events.listening import NAME, ConsoleClient, Copied, Listener
 
@@ -103,6 +103,7 @@ def command(
             await api.require_bodies()
             for source in settings.sources or ():
                 await api.get("/api/events", source=source, limit=1)  # The console refuses a mistyped name.
+            progress.stop()
             terminal.note(f"Listening. Copies go to {settings.shown}{'' if settings.secrets else ', unsigned'}.")
             async with contextlib.aclosing(Listener(api, config, sign_as)) as listener:
                 async for copied in listener.copies(now if since is None else ids.first_id_at(since)):
@@ -111,7 +112,7 @@ def command(
                         return
 
     logs.configure()
-    with contextlib.suppress(KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt), progress.shown():
         asyncio.run(listen())
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -48,7 +49,8 @@ def _seekable(file: IO[bytes]) -> IO[bytes]:
     if file.seekable():
         return file
     copy = click.get_current_context().with_resource(tempfile.TemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(file, copy)
+    with progress.paused() if file.isatty() else contextlib.nullcontext():
+        shutil.copyfileobj(file, copy)
     copy.seek(0)
     return copy
 

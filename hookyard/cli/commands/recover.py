@@ -1,6 +1,8 @@
+from functools import partial
+
 import click
 
-from hookyard.cli import context, options, terminal
+from hookyard.cli import context, options, progress, terminal
 from hookyard.operations.events import recovery
 from hookyard.operations.operator import Operator
 
@@ -27,10 +29,11 @@ async def command(
     Use it after you have fixed a secret. The age of a request is checked as of the time when it arrived.
     It is safe to run twice: no event is delivered twice.
     """
-    result = await recovery.recover(operator, source, since, until, dry_run=dry_run or not yes)
+    recover = partial(recovery.recover, operator, source, since, until, progress=progress.reporter())
+    result = await recover(dry_run=dry_run or not yes)
     if result.recovered and not dry_run and not yes:
         options.confirm(f"{result.summary()} Continue?", yes)
-        result = await recovery.recover(operator, source, since, until)
+        result = await recover()
     result.dry_run = dry_run
     if as_json:
         terminal.print_json(result)

@@ -31,6 +31,7 @@ async def command(
     FILE is one that `hookyard backup` wrote, or - for standard input. Kafka and PostgreSQL must be running, and the
     stages may be. Deliveries are paused meanwhile, and resumed at the end. Exits with 1 if something is still missing.
     """
+    progress.reporter()("Reading the backup")
     with _seekable(file, operator.config.data_dir) as backup:
         archive = Archive(backup)
         done = await backups.plan_restore(operator, archive, only_database)

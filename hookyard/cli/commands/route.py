@@ -7,7 +7,7 @@ from msgspec import structs
 
 from audit.queries.history import HistoryFilter
 from backbone.config.settings import DAY
-from hookyard.cli import context, filters, options, terminal
+from hookyard.cli import context, filters, options, progress, terminal
 from hookyard.operations.events import route_preview
 from hookyard.operations.events.history import as_text
 from hookyard.operations.events.route_preview import RoutePreview, UnusedPaths
@@ -41,9 +41,10 @@ async def command(operator: Operator, event_id: str | None, limit: int, as_json:
     if wanted["since"] is None:
         wanted["since"] = (wanted["until"] or time.time()) - 7 * DAY
     counts = defaultdict[str, Counter[str]](Counter, {name: Counter() for name in operator.config.destinations})
-    tried, different, listed = 0, 0, []
+    tried, different, listed, report = 0, 0, [], progress.reporter()
     async for event in route_preview.of_history(operator, HistoryFilter(**wanted), unused):
         tried += 1
+        report(f"Tried {tried:,} events")
         found = (event.went_to, event.would_go_to, event.gains, event.loses, event.would_fail, event.unknown)
         for count, names in zip(_COUNTS, found, strict=True):
             for name in names:

@@ -12,7 +12,7 @@ from yarl import URL
 import providers
 from backbone.config import Config
 from backbone.model.errors import UserError
-from hookyard.cli import context, options, terminal
+from hookyard.cli import context, options, progress, terminal
 
 
 @click.command("send")
@@ -42,7 +42,8 @@ def command(
         raise UserError(f"Cannot sign as {provider.name}: {provider.cannot_sign}.")
     body = file or given
     request = provider.wrap(url, body.read(), unique, event_type) if body else provider.sample(url, unique, event_type)
-    status, answer = asyncio.run(_post(config, source, provider.sign(request, time.time(), unique)))
+    with progress.shown():
+        status, answer = asyncio.run(_post(config, source, provider.sign(request, time.time(), unique)))
     if as_json:
         terminal.print_json({"status": status, "answer": answer})
     else:

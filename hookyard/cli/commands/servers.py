@@ -6,7 +6,7 @@ import click
 from backbone.config import Config
 from backbone.model.errors import UserError
 from backbone.runtime import logs, systemd
-from hookyard.cli import context
+from hookyard.cli import context, progress
 from hookyard.local.supervisor import supervise
 
 
@@ -23,9 +23,11 @@ def command(config: Config) -> None:
         raise UserError("There is no server to run: the configuration uses an external Kafka and PostgreSQL.")
 
     def announce() -> None:
+        progress.stop()
         systemd.say_ready()
         click.echo(f"The servers are ready in {config.data_dir}.")
 
     logs.configure()
     serving = supervise(config.data_dir, kafka=kafka, postgres=postgres, workers=[], stop_grace=0, on_ready=announce)
-    sys.exit(asyncio.run(serving))
+    with progress.while_starting():
+        sys.exit(asyncio.run(serving))

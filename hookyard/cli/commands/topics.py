@@ -9,7 +9,7 @@ from backbone.kafka.admin import Admin
 from backbone.model.errors import UserError
 from backbone.topics.names import Topics, TopicSpec
 from backbone.topics.provisioning import FIXED_BY_HOSTS, Acl, acls, replicas_for, settings_for
-from hookyard.cli import context, options, terminal
+from hookyard.cli import context, options, progress, terminal
 
 _DEFAULT_REPLICAS = 3
 
@@ -24,7 +24,8 @@ _DEFAULT_REPLICAS = 3
 @context.with_exact_config
 def command(config: Config, principal: str | None, replicas: int | None, hosted: bool, as_json: bool) -> None:
     """Print the topics and ACLs that the configuration needs, as a script for Kafka's own tools. Nothing is changed."""
-    replicas = replicas or config.kafka.replicas or asyncio.run(_replicas_from_cluster(config))
+    with progress.shown():
+        replicas = replicas or config.kafka.replicas or asyncio.run(_replicas_from_cluster(config))
     principal = principal or config.kafka.settings.get("sasl.username", "hookyard")
     principal = principal if ":" in principal else f"User:{principal}"
     specs = Topics(config.kafka.topic_prefix).needed(config)

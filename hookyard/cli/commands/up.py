@@ -4,7 +4,7 @@ import time
 import click
 
 from backbone.config import Config
-from hookyard.cli import context
+from hookyard.cli import context, progress
 from hookyard.console import auth
 from hookyard.console.auth import links, origin
 from hookyard.launch import launch
@@ -17,6 +17,7 @@ def command(config: Config) -> None:
     """Run every stage, and Kafka and PostgreSQL too unless the configuration names yours."""
 
     def announce() -> None:
+        progress.stop()
         lines = ["Hookyard is ready."]
         lines += [f"  Source {name}: {shown_url(config, name)}" for name in config.sources]
         lines.append(f"  Console: {console_link(config)}")
@@ -24,7 +25,8 @@ def command(config: Config) -> None:
             lines.append('Alerts are only logged. To be told, add a destination with sources = ["hookyard"].')
         click.echo("\n".join(lines))
 
-    sys.exit(launch(config, announce))
+    with progress.while_starting():
+        sys.exit(launch(config, announce))
 
 
 def console_link(config: Config) -> str:

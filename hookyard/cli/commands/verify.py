@@ -8,7 +8,7 @@ import click
 import providers
 from backbone.config import Config
 from backbone.model.records import RequestHead
-from hookyard.cli import context, options, terminal
+from hookyard.cli import context, options, progress, terminal
 from hookyard.operations.events import history
 from ingress import sub_paths
 from ingress.verifier import Verifier
@@ -49,12 +49,13 @@ def command(
 
     verifier = Verifier(config, source)
     intake = verifier.intake
-    verdict = asyncio.run(verifier.verify(request, body, now))
-    passed = isinstance(verdict, providers.Accepted | providers.Handshake)
+    with progress.shown():  # The provider's key may have to be fetched.
+        verdict = asyncio.run(verifier.verify(request, body, now))
+        passed = isinstance(verdict, providers.Accepted | providers.Handshake)
+        diagnosis = [] if passed else asyncio.run(history.diagnose(config, source, request, body, now))
     verified = passed and (verdict.verified if isinstance(verdict, providers.Handshake) else intake.provider.verifies)
     secret = verdict.secret + 1 if isinstance(verdict, providers.Accepted) and verdict.secret is not None else None
     reason = verdict.reason if isinstance(verdict, providers.Rejected) else None
-    diagnosis = [] if passed else asyncio.run(history.diagnose(config, source, request, body, now))
     if as_json:
         found = {"accepted": passed, "verified": verified, "secret": secret, "reason": reason, "diagnosis": diagnosis}
         terminal.print_json(found)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -16,6 +17,7 @@ from backbone.model.errors import Unavailable
 from backbone.model.records import Received
 from hookyard.operations.events.history import read_stored
 from hookyard.operations.operator import Operator, described
+from hookyard.operations.wording import utc
 from ingress.verifier import Verifier
 
 _PAGE = 1000
@@ -52,7 +54,13 @@ def _count(number: int, noun: str) -> str:
 
 
 async def recover(
-    operator: Operator, source: str, since: float | None = None, until: float | None = None, *, dry_run: bool = False
+    operator: Operator,
+    source: str,
+    since: float | None = None,
+    until: float | None = None,
+    *,
+    dry_run: bool = False,
+    progress: Callable[[str], None] = lambda _: None,
 ) -> Recovered:
     """A recovered event's id follows from its request's, so doing this twice sends once."""
     operator.config.require_source(source)
@@ -78,6 +86,7 @@ async def recover(
                     await sends[-1]
         if problem := next(filter(None, await asyncio.gather(*sends)), None):
             raise Unavailable(f"Kafka did not store a recovered event: {problem}. It is safe to run this again.")
+        progress(f"Verified again up to {utc(rows[-1]['received_at'])}: {result.recovered:,} pass now")
     if result.recovered and not dry_run:
         await operator.record("recover", described(wanted), result.recovered, database)
     return result

@@ -1,7 +1,7 @@
 """Following the event log, for `hookyard events tail`."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from msgspec import structs
 
@@ -17,12 +17,13 @@ _POLL_EVERY = 0.3
 _WATCHED_PER_SECOND = 10_000
 
 
-async def tail(operator: Operator, wanted: HistoryFilter, last: int) -> AsyncIterator[Row]:
+async def tail(operator: Operator, wanted: HistoryFilter, last: int, started: Callable[[], None]) -> AsyncIterator[Row]:
     """The last few matches, and then each new one. It waits while PostgreSQL is unreachable."""
     recent = await log.events(operator, wanted, last + 1)
     shown = {row["id"] for row in recent.items[:last]}
     follower = _Follower(operator, wanted, recent.cursor)
     await follower.watch_earlier_events()
+    started()
     for row in reversed(recent.items[:last]):
         yield row
     while True:

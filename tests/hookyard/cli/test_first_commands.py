@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import re
 import stat
 import subprocess
 import sys
@@ -13,6 +14,11 @@ from backbone.config import load
 from backbone.model.errors import UserError
 from hookyard.cli.main import cli
 from tests.support.waiting import until
+
+
+def without_progress(stderr):
+    """On a loaded machine any command can be slow."""
+    return re.sub(r"(?m)^\[\d+ s] .*\n", "", stderr)
 
 
 def invoke(*arguments, input=None):
@@ -171,7 +177,7 @@ def test_events_list(gateway, sent, options, names):
 @pytest.mark.parametrize("form", [[], ["--json"]])
 def test_a_listing_says_when_it_left_rows_out_and_only_then(gateway, form):
     cut, whole = (invoke("sources", "list", "--limit", n, *form, "--config", gateway.path) for n in (3, 4))
-    assert ("--limit" in cut.stderr, whole.stderr) == (True, "")
+    assert ("--limit" in cut.stderr, without_progress(whole.stderr)) == (True, "")
     assert len(cut.stdout.splitlines()) == len(whole.stdout.splitlines()) - 1
 
 
