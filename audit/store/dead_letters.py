@@ -1,5 +1,7 @@
 """Finding dead letters, and resolving them."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from audit.database import Row, Session, as_json
@@ -99,6 +101,7 @@ async def plan_replays(
     on_topic: OnTopic | None = None,
     new_key: bool = False,
     limit: int | None = None,
+    progress: Callable[[int], None] = lambda _: None,
 ) -> int:
     """Record a replay for each open letter that matches, and return how many. Call `outbox.lock` first."""
     planned, after = 0, ""
@@ -116,6 +119,7 @@ async def plan_replays(
             break
         letters = (outbox.Replay(row["event_id"], row["source"], row["destination"], row["refilter"]) for row in rows)
         planned, after = planned + len(await outbox.plan(session, letters, job, new_key)), rows[-1]["delivery_id"]
+        progress(planned)
     return planned
 
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import click
 import msgspec
 
-from hookyard.cli import options, terminal
+from hookyard.cli import options, progress, terminal
 from hookyard.operations.deliveries import replays
 from hookyard.operations.deliveries.replays import Replays
 from hookyard.operations.operator import Operator
@@ -54,14 +54,12 @@ def _describe_count(result: Replays) -> str:
 
 async def _show_progress(operator: Operator, result: Replays) -> int:
     """Show progress until all are on their topics or progress stops. Return how many are still queued."""
-    before, moved_at, printed_at = result.count, time.monotonic(), 0.0
-    while (
-        left := sum((await replays.left(operator, result.job)).values())
-    ) and time.monotonic() - moved_at < _STALLED_AFTER:
+    before, moved_at, report = result.count, time.monotonic(), progress.reporter()
+    while left := sum((await replays.left(operator, result.job)).values()):
         if left != before:
             before, moved_at = left, time.monotonic()
-        if time.monotonic() - printed_at >= 1:
-            printed_at = time.monotonic()
-            terminal.note(f"{max(0, result.count - left):,} of {result.count:,} sent")
-        await asyncio.sleep(0.2 + left / 500_000)
+        elif time.monotonic() - moved_at >= _STALLED_AFTER:
+            break
+        report(f"{max(0, result.count - left):,} of {result.count:,} sent")
+        await asyncio.sleep(0.2 + min(2, left / 100_000))  # Counting them takes from the time for sending them.
     return left

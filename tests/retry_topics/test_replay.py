@@ -69,23 +69,23 @@ def test_a_backfill_covers_every_match_and_says_the_count_first(gateway, sink):
     assert gateway.sql("select from deliveries where destination = 'new'") == []
 
     done = gateway.run("replay", "--to", "new", "--yes")
-    assert "of 2,100 sent" in done.stderr
     assert "Replayed 2,100 deliveries" in done.stdout
     wait_for_status(gateway, "new", "delivered", 2100)
     assert times_each(sink.of("new")) == dict.fromkeys(range(2100), 1)
     assert gateway.json("replay", "--to", "new", "--missing", "--yes")[0]["count"] == 0
 
 
-def in_background(gateway, *arguments):
-    return subprocess.Popen(gateway.argv(*arguments), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+def in_background(gateway, *arguments, stderr=subprocess.DEVNULL):
+    return subprocess.Popen(gateway.argv(*arguments), stdout=subprocess.DEVNULL, stderr=stderr)
 
 
 def test_a_live_event_does_not_wait_behind_a_bulk_replay(gateway, sink):
     send_batch(gateway, "busy", range(200))
     wait_for_status(gateway, "busy", "delivered", 200)
     gate = sink.answers["busy"] = Gate()
-    with in_background(gateway, "replay", "--destination", "busy", "--yes") as command:
+    with in_background(gateway, "replay", "--destination", "busy", "--yes", stderr=subprocess.PIPE) as command:
         until(lambda: replays(sink, "busy"), "the replay to begin")
+        assert any(line.endswith(b" of 200 sent\n") for line in command.stderr)
         send(gateway, "busy", "live")
         until(lambda: any(b'"live"' in m.value() for m in gateway.records("destination.busy")), "the live event")
         gate.open = True
@@ -124,6 +124,17 @@ def test_repeating_deliveries_does_not_slip_past_the_filter(gateway, sink):
     wait_for_status(gateway, "choosy", "filtered")
     wait_for_status(gateway, "choosy", "delivered", 3)
     assert times_each(sink.of("choosy")) == {"yes": 2, "no": 1}
+
+
+def test_a_backfill_sends_only_what_passes_the_filter(gateway, sink):
+    for id, wanted in (("this", True), ("not-this", False)):
+        send(gateway, "earlier", id, wanted=wanted)
+    gateway.wait_for_rows("select from events where type = 'earlier'", 2)
+    added = {"sifting": {"types": ["earlier"], "filter": "body.wanted"}, "taking": {"types": ["earlier"]}}
+    gateway.reconfigure(destinations=destinations(sink, **added))
+    [result] = gateway.json("replay", "--type", "earlier", "--missing", "--yes")
+    assert result["destinations"] == {"sifting": 1, "taking": 2}
+    assert [id_of(call) for call in sink.wait("sifting")] == ["this"]
 
 
 def test_a_misspelt_source_is_not_taken_for_nothing_to_do(gateway):

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from audit.store.dead_letters import LetterFilter
-from hookyard.cli import context, filters, options, replaying, terminal
+from hookyard.cli import context, filters, options, progress, replaying, terminal
 from hookyard.operations.deliveries import letters, replays
 from hookyard.operations.operator import Operator
 
@@ -79,7 +79,9 @@ async def replay(operator: Operator, new_key: bool, dry_run: bool, yes: bool, as
     wanted = await _wanted(operator, **chosen)
 
     async def start(only_count: bool) -> replays.Replays:
-        return await replays.of_letters(operator, wanted, new_key=new_key, dry_run=only_count)
+        return await replays.of_letters(
+            operator, wanted, new_key=new_key, dry_run=only_count, progress=progress.reporter()
+        )
 
     await replaying.replay(operator, start, dry_run=dry_run, yes=yes or bool(wanted.delivery_ids), as_json=as_json)
 

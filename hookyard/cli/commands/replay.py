@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from audit.queries.history import HistoryFilter
-from hookyard.cli import context, filters, options, replaying
+from hookyard.cli import context, filters, options, progress, replaying
 from hookyard.operations.deliveries import replays
 from hookyard.operations.operator import Operator
 
@@ -44,6 +44,8 @@ async def command(
     async def start(only_count: bool) -> replays.Replays:
         if event_id:
             return await replays.of_event(operator, event_id, to, new_key=new_key, dry_run=only_count)
-        return await replays.of_matches(operator, wanted, to, missing=missing, new_key=new_key, dry_run=only_count)
+        return await replays.of_matches(
+            operator, wanted, to, missing=missing, new_key=new_key, dry_run=only_count, progress=progress.reporter()
+        )
 
     await replaying.replay(operator, start, dry_run=dry_run, yes=yes or bool(event_id), as_json=as_json)

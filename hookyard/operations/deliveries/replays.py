@@ -6,15 +6,18 @@ at which each destination takes them.
 
 import hashlib
 import time
-from collections import Counter
-from collections.abc import AsyncIterator
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from datetime import UTC, datetime
 from functools import partial
+from itertools import chain, filterfalse
 
 from msgspec import Struct, structs
 
 from audit.database import Row, Session
 from audit.queries import candidates
 from audit.queries.bodies import with_bodies
+from audit.queries.candidates import Group
 from audit.queries.history import HistoryFilter
 from audit.store import dead_letters, outbox
 from audit.store.dead_letters import LetterFilter
@@ -26,11 +29,17 @@ from hookyard.operations.deliveries import letters
 from hookyard.operations.events.history import find_event
 from hookyard.operations.known_names import require_known
 from hookyard.operations.operator import Operator, described
+from hookyard.operations.wording import utc
 from retry_topics import replay
 
+_PAGE = 25_000
 _BATCH = 2000
 _NO_BODY = "its body is no longer kept"
 _NO_DESTINATION = "its destination is no longer configured"
+
+Progress = Callable[[str], None]
+_Due = defaultdict[tuple[str, str], list[str]]
+"""Event ids, by their destination and their source."""
 
 
 class Replays(Struct, kw_only=True):
@@ -86,6 +95,7 @@ async def of_matches(
     missing: bool = False,
     new_key: bool = False,
     dry_run: bool = False,
+    progress: Progress = lambda _: None,
 ) -> Replays:
     """Call `finish_job` afterwards. Until then, asking again finishes this replay instead of making another.
 
@@ -107,8 +117,8 @@ async def of_matches(
             await outbox.lock(session)
         # With these statuses, what an interrupted run has replayed no longer matches, so nothing needs skipping.
         started_at = None if wanted.status in ("dead", "discarded") else await outbox.interrupted(session, job)
-        async for page in _matches(operator, session, wanted, to, missing, skipped):
-            planned.update(item.destination for item in page)
+        async for page in _matches(operator, session, wanted, to, missing, skipped, progress):
+            planned.update([item.destination for item in page])
             if started_at and (done := await outbox.replayed_since(session, page, started_at)):
                 page = [item for item in page if (item.event_id, item.destination) not in done]
                 earlier += len(done)
@@ -124,7 +134,12 @@ async def of_matches(
 
 
 async def of_letters(
-    operator: Operator, wanted: LetterFilter, *, new_key: bool = False, dry_run: bool = False
+    operator: Operator,
+    wanted: LetterFilter,
+    *,
+    new_key: bool = False,
+    dry_run: bool = False,
+    progress: Progress = lambda _: None,
 ) -> Replays:
     await require_known(operator, wanted.source, wanted.destination)
     job, configured = ids.new_id(time.time()), list(operator.config.destinations)
@@ -146,7 +161,13 @@ async def of_letters(
                 skipped[_NO_BODY] += row["count"]
         if planned and not dry_run:
             count = await dead_letters.plan_replays(
-                session, wanted, job, destinations=configured, on_topic=on_topic, new_key=new_key
+                session,
+                wanted,
+                job,
+                destinations=configured,
+                on_topic=on_topic,
+                new_key=new_key,
+                progress=lambda done: progress(f"Queued {done:,} of {planned.total():,} replays"),
             )
             await operator.record(
                 "replay", f"dead letters: {described(wanted, new_key=new_key or None)}", count, session
@@ -181,31 +202,68 @@ def _routed(router: Router, stored: Row) -> list[Replay]:
 
 
 async def _matches(
-    operator: Operator, session: Session, wanted: HistoryFilter, to: str | None, missing: bool, skipped: Counter[str]
+    operator: Operator,
+    session: Session,
+    wanted: HistoryFilter,
+    to: str | None,
+    missing: bool,
+    skipped: Counter[str],
+    progress: Progress,
 ) -> AsyncIterator[list[Replay]]:
-    config, router = operator.config, Router(operator.config)
+    destinations, router = operator.config.destinations, Router(operator.config)
     by_delivery = wanted.destination is not None or wanted.status is not None
-    after, before = "", ids.first_id_at(time.time() + 0.001)
-    while rows := await candidates.replayable(session, wanted, after, before, _BATCH):
-        after, page, to_filter = rows[-1]["id"], [], []
-        for row in rows:
-            if by_delivery:
-                names = [to] if to and row["chosen"] else row["chosen"]
-            else:
-                names = [n for n in router.by_type(row["source"], row["type"], row["verified"]) if to in (None, n)]
-            names = [name for name in names if not (missing and name in row["sent_to"])]
-            row["names"] = known = [name for name in names if name in config.destinations]
-            skipped.update([_NO_DESTINATION] * (len(names) - len(known)))
-            if not row["body_stored"]:
-                skipped.update([_NO_BODY] * len(known))
-            elif not by_delivery and any(config.destinations[name].filter for name in known):
-                to_filter.append(row)
+    after, before, seen = "", ids.first_id_at(time.time() + 0.001), 0
+    while groups := await candidates.replayable(session, wanted, after, before, _PAGE):
+        after, due = max(max(group.ids) for group in groups), _Due(list)
+        for group in groups:
+            seen += len(group.ids)
+            for name in _destinations_of(group, router, to):
+                due[name, group.source] += group.ids
+        if missing and due:
+            had = await candidates.sent_to(session, _events(due), list({name for name, _ in due}))
+            due = _without(due, had)
+        for name, source in [key for key in due if key[0] not in destinations]:
+            skipped[_NO_DESTINATION] += len(due.pop((name, source)))
+        if due and (gone := await candidates.without_body(session, _events(due))):
+            skipped[_NO_BODY] += sum(len(gone.intersection(events)) for events in due.values())
+            due = _without(due, dict.fromkeys(destinations, gone))
+        to_filter = defaultdict[str, list[str]](list)
+        for (name, source), events in due.items():
+            has_filter = bool(destinations[name].filter)
+            if has_filter and not by_delivery:
+                for event in events:
+                    to_filter[event].append(name)
             else:
                 # The filter runs again, or a replay would send what it had excluded or failed on.
-                page += [
-                    Replay(row["id"], row["source"], name, refilter=not to and bool(config.destinations[name].filter))
-                    for name in known
-                ]
-        async for row, stored in with_bodies(session, to_filter):
-            page += [item for item in (_routed(router, stored) if stored else ()) if item.destination in row["names"]]
-        yield page
+                for batch in _batches(events):
+                    yield [Replay(event, source, name, has_filter and not to) for event in batch]
+        for batch in _batches(sorted(to_filter)):
+            yield [
+                item
+                async for row, stored in with_bodies(session, await candidates.sizes(session, batch))
+                for item in (_routed(router, stored) if stored else ())
+                if item.destination in to_filter[row["id"]]
+            ]
+        progress(f"Looked at {seen:,} events, up to {utc(datetime.fromtimestamp(ids.time_of(after), UTC))}")
+
+
+def _destinations_of(group: Group, router: Router, to: str | None) -> list[str]:
+    if group.chosen is not None:
+        return [to] if to and group.chosen else group.chosen
+    return [name for name in router.by_type(group.source, group.type, group.verified) if to in (None, name)]
+
+
+def _events(due: _Due) -> list[str]:
+    return list(chain.from_iterable(due.values()))
+
+
+def _without(due: _Due, by_destination: Mapping[str, set[str]]) -> _Due:
+    kept = _Due(list)
+    for (name, source), events in due.items():
+        if left := list(filterfalse(by_destination.get(name, set()).__contains__, events)):
+            kept[name, source] = left
+    return kept
+
+
+def _batches(events: list[str]) -> Iterator[list[str]]:
+    return (events[start : start + _BATCH] for start in range(0, len(events), _BATCH))
