@@ -1,4 +1,4 @@
-"""Sending the replays that wait in the outbox: a dead letter from its topic, anything else from the stored event."""
+"""Sending the replays that wait in the outbox: from the stored event or, if that is gone, from its dead letter."""
 
 import contextlib
 
@@ -26,11 +26,6 @@ _MAX_SKIP = 100
 Original = tuple[Event, Pairs | None, bytes]
 
 
-def first_round(destination: Destination) -> int:
-    """How many replays a destination can be given at once without live events waiting much behind them."""
-    return max(1, int(min(destination.concurrency, destination.rate_limit or destination.concurrency)))
-
-
 async def send(
     connections: Connections, database: Database, destination: str, limit: int, job: str | None = None
 ) -> list[str]:
@@ -47,11 +42,12 @@ async def send(
         rows = _up_to_max_bytes(await outbox.take(session, destination, limit, job, ordered=ordered))
         # A delivery that is not pending was already sent, by a process that crashed before it updated the outbox.
         unsent = [row for row in rows if row["status"] == "pending"]
+        wanted = {row["event_id"] for row in unsent}
+        # Retries are jittered, so a round's letters lie all over their topic, while its stored bodies lie together.
+        originals = await _from_stored(session, list(wanted))
         # A key may come from any header of the request, and only the stored event has them all.
-        originals = await from_dead_letters(connections, [row for row in unsent if row["letter_id"] and not ordered])
-        originals |= await _from_stored(
-            session, [row["event_id"] for row in unsent if row["event_id"] not in originals]
-        )
+        if not ordered and (gone := wanted - originals.keys()):
+            originals |= await from_dead_letters(connections, await outbox.letters(session, destination, gone))
 
         sends, waiting, lost = [], [], set()
         for row in unsent:
@@ -113,14 +109,22 @@ async def from_dead_letters(connections: Connections, rows: list[Row]) -> dict[s
         for partition in existing:
             low, high = await reader.bounds(partition)
             here = (row for row in rows if row["log_partition"] == partition[1] and low <= row["log_offset"] < high)
-            position = -_MAX_SKIP
-            for row in sorted(here, key=lambda row: row["log_offset"]):
-                offset = row["log_offset"]
-                start, position = position if 0 <= offset - position < _MAX_SKIP else offset, offset + 1
-                async for record in reader.scan(partition, start, offset + 1):
-                    if record.offset == offset:
+            wanted = {(row["log_offset"], row["letter_id"]) for row in here}
+            offsets = {offset for offset, _ in wanted}
+            for run in _runs(sorted(offsets)):
+                async for record in reader.scan(partition, run.start, run.stop):
+                    if record.offset in offsets:
                         with contextlib.suppress(Unreadable):
                             delivery = records.read_dead_letter(record.envelope).delivery
-                            if delivery.id == row["letter_id"]:
-                                found[row["event_id"]] = delivery.event, delivery.request_headers, record.body
+                            if (record.offset, delivery.id) in wanted:
+                                found[delivery.event.id] = delivery.event, delivery.request_headers, record.body
     return found
+
+
+def _runs(offsets: list[int]) -> list[range]:
+    """The stretches of a partition to read for these ascending offsets."""
+    runs: list[range] = []
+    for offset in offsets:
+        start = runs.pop().start if runs and offset - runs[-1].stop < _MAX_SKIP else offset
+        runs.append(range(start, offset + 1))
+    return runs

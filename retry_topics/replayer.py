@@ -22,14 +22,12 @@ from backbone.runtime.waiting import retrying, wait_for_event
 from backbone.topics import backlog
 from backbone.topics.control import Breaker, Recovery
 from retry_topics import replay
+from retry_topics.pace import Pace, first_round
 
 log = structlog.get_logger()
 
 _POLL_EVERY = 0.5
-_ROUND = 0.6
-"""Seconds that a destination should need for one round of replays, and so the most that a live event waits."""
 _LARGEST_ROUND = 1000
-_LONGEST_ROUND = 300.0
 _PROBES_EACH = 5
 _MOST_TO_PROBE_WITH = 10
 
@@ -88,22 +86,19 @@ class Replayer:
             await asyncio.wait(self._draining.values(), timeout=5)
 
     async def _drain(self, name: str) -> None:
-        size, stopping = 0, self._runtime.stopping
+        pace, stopping, sent_at = Pace(), self._runtime.stopping, time.monotonic()
         while not stopping.is_set():
             # Fan-out may have reloaded first. Without its new `order_by`, waiting deliveries would be sent as replays.
             await self._runtime.live.refresh()
             if not (destination := self._runtime.config.destinations.get(name)):
                 return
-            size, started = size or replay.first_round(destination), time.monotonic()
-            if not (sent := await replay.send(self._runtime, self._database, name, size)):
-                return
-            while (took := time.monotonic() - started) < _LONGEST_ROUND and not stopping.is_set():
-                if await outbox.unattempted(self._database, sent) <= len(sent) // 4:
-                    break
-                await asyncio.sleep(min(1.0, 0.05 + took / 10))
-            size = max(
-                replay.first_round(destination), min(_LARGEST_ROUND, 2 * size, int(size * _ROUND / (took + 0.01)))
-            )
+            if room := pace.room(first_round(destination)):
+                if not (sent := await replay.send(self._runtime, self._database, name, min(room, _LARGEST_ROUND))):
+                    return
+                pace.note_sent(sent, sent_at := time.monotonic())
+            if room <= _LARGEST_ROUND:
+                await asyncio.sleep(min(1.0, 0.05 + (time.monotonic() - sent_at) / 10))
+            pace.note_unattempted(await outbox.unattempted(self._database, list(pace.waiting)), time.monotonic())
 
     async def replay_after_outages(self) -> None:
         control, configured = self._runtime.control, self._runtime.config.destinations

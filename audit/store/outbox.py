@@ -66,18 +66,23 @@ with taken as (
     where destination = %(destination)s and (%(job)s::text is null or job = %(job)s) {{oldest_first}}
     limit (select %(limit)s::int)
 )
-select t.*, {DELIVERY_COLUMNS}, coalesce(e.size, 0) as size, l.delivery_id as letter_id, l.log_partition, l.log_offset,
+select t.*, {DELIVERY_COLUMNS}, coalesce(e.size, 0) as size,
     (
         select k.order_key from deliveries k
-        where k.destination || '' = t.destination and {of_event("k.id", "t.event_id")}
+        where %(ordered)s and k.destination || '' = t.destination and {of_event("k.id", "t.event_id")}
             and (select true from outbox o where (o.destination, o.order_key) = (t.destination, k.order_key) limit 1)
         order by k.replay desc limit 1
     ) as awaited_key
 from taken t
 left join lateral (select * from deliveries where id = t.delivery_id limit 1) as d on true
 left join lateral (select size from events where id = t.event_id limit 1) as e on true
-left join lateral ({_LETTERS} order by died_at desc limit 1) as l on true
 order by left(t.event_id, 24), length(t.event_id), t.event_id
+"""
+
+_LATEST_LETTERS = f"""
+select t.event_id, l.delivery_id as letter_id, l.log_partition, l.log_offset
+from (select unnest(%(ids)b::text[]) as event_id, %(destination)s::text as destination) as t,
+    lateral ({_LETTERS} order by died_at desc limit 1) as l
 """
 
 _SENT = f"with sent as (delete from outbox where delivery_id = any(%(ids)b) returning *) {RESOLVE_LETTERS}"
@@ -127,13 +132,18 @@ async def plan(session: Session, wanted: Iterable[Replay], job: str, new_key: bo
 
 
 async def take(session: Session, destination: str, limit: int, job: str | None, *, ordered: bool) -> list[Row]:
-    """A destination's oldest rows, each with the dead letter that it repeats, if any. Lock the destination first.
+    """A destination's oldest rows. Lock the destination first.
 
     Of an ordered destination, only those that have no key yet. `awaited_key` is the key that the event had before, if
     others wait under it.
     """
     sql = _TAKE.format(oldest_first=f"and order_key is null order by {IN_ORDER}" if ordered else "order by event_id")
-    return await session.rows(sql, {"destination": destination, "limit": limit, "job": job})
+    return await session.rows(sql, {"destination": destination, "limit": limit, "job": job, "ordered": ordered})
+
+
+async def letters(session: Session, destination: str, event_ids: Iterable[str]) -> list[Row]:
+    """Where on its topic each event's latest unresolved dead letter is, if it has one."""
+    return await session.rows(_LATEST_LETTERS, {"destination": destination, "ids": list(event_ids)})
 
 
 def as_delivery(row: Row, event: Event, request_headers: Pairs | None, settings: Destination) -> Delivery:
@@ -194,11 +204,11 @@ async def end_job(session: Session, job: str) -> None:
     await session.execute("delete from replay_jobs where job = %(job)s", {"job": job})
 
 
-async def unattempted(session: Session, delivery_ids: Sequence[str]) -> int:
-    """How many are on their topic with no attempt. A failed probe counts as one, though its delivery stays pending."""
+async def unattempted(session: Session, delivery_ids: Sequence[str]) -> list[str]:
+    """Those on their topic with no attempt. A failed probe counts as one, though its delivery stays pending."""
     sql = """
-        select count(*) from (select * from deliveries where id = any(%(ids)b) offset 0) as d
+        select id from (select * from deliveries where id = any(%(ids)b) offset 0) as d
         where status = 'pending' and attempted_at is null
             and (select true from outbox o where o.delivery_id = d.id) is null
     """
-    return int(await session.value(sql, {"ids": list(delivery_ids)}))
+    return [row["id"] for row in await session.rows(sql, {"ids": list(delivery_ids)})]

@@ -30,7 +30,7 @@ from hookyard.operations.events.history import find_event
 from hookyard.operations.known_names import require_known
 from hookyard.operations.operator import Operator, described
 from hookyard.operations.wording import utc
-from retry_topics import replay
+from retry_topics import pace, replay
 
 _PAGE = 25_000
 _BATCH = 2000
@@ -191,7 +191,7 @@ async def _send_first(
 ) -> Replays:
     for name in () if dry_run else planned:
         if destination := operator.config.destinations.get(name):
-            await replay.send(operator.connections, operator.database, name, replay.first_round(destination), job)
+            await replay.send(operator.connections, operator.database, name, pace.first_round(destination), job)
     return Replays(job=job, dry_run=dry_run, count=planned.total(), destinations=dict(planned), skipped=dict(skipped))
 
 

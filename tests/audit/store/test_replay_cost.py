@@ -62,8 +62,9 @@ async def test_a_round_of_replays_reads_only_its_own_rows(servers, analyzed):
         async with database.transaction() as session, rows_read(session) as sending:
             await release.lock(session, "crm", "hookyard.events")
             sent = [row["delivery_id"] for row in await outbox.take(session, "crm", ROUND, None, ordered=False)]
+            assert len(await outbox.letters(session, "crm", [name[:24] for name in sent])) == ROUND
             await outbox.mark_sent(session, sent)
-            assert await outbox.unattempted(session, sent) == ROUND
+            assert sorted(await outbox.unattempted(session, sent)) == sent
 
         assert await database.value("select count(*) from dead_letters where resolution = 'replayed'") == ROUND
         assert {table: rows for table, rows in planning.items() if rows > 10 * LETTERS} == {}
