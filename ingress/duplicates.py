@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from time import monotonic
 
 from audit.database import Database, Session
 from audit.store.claims import find_duplicates
@@ -15,6 +16,9 @@ _REMEMBERED = 16_000
 """At least this many of the latest events stay in memory, to cover the time until fan-out has stored them."""
 _TIMEOUT = 0.2
 _BETWEEN_QUERIES = 0.005
+"""From the start of one to the start of the next."""
+_HEAD_START = 0.001
+"""For the events to leave for Kafka first: preparing a query holds the GIL, which the producer's thread needs."""
 
 
 class Duplicates:
@@ -25,7 +29,8 @@ class Duplicates:
         self._recent, self._older = set[int](), set[int]()
         self._batch: Events = []
         self._next: DuplicateIds | None = None
-        self._wanted = asyncio.Event()
+        self._due = asyncio.Event()
+        self._next_query_at = 0.0
         self._responsive = False
         """False while PostgreSQL is unreachable or a query is overdue. No request waits for it then."""
 
@@ -36,8 +41,9 @@ class Duplicates:
         self._batch += events
         if self._next is None:
             self._next = self._loop.create_future()
-            self._loop.call_later(_TIMEOUT, self._time_out, self._next)
-            self._wanted.set()
+            timer = self._loop.call_later(_TIMEOUT, self._time_out, self._next)
+            self._next.add_done_callback(lambda _: timer.cancel())
+            self._loop.call_later(max(_HEAD_START, self._next_query_at - monotonic()), self._due.set)
         return self._next
 
     async def all_seen_before(self, events: Events, lookup: DuplicateIds | None) -> bool:
@@ -52,14 +58,14 @@ class Duplicates:
                 async with database.session() as session:
                     while True:
                         await self._query(session)
-                        await asyncio.sleep(_BETWEEN_QUERIES)
-                        await self._wanted.wait()
+                        await self._due.wait()
             self._responsive = False
             await asyncio.sleep(1)
 
     async def _query(self, session: Session) -> None:
         batch, result, self._batch, self._next = self._batch, self._next, [], None
-        self._wanted.clear()
+        self._due.clear()
+        self._next_query_at = monotonic() + _BETWEEN_QUERIES
         found = await find_duplicates(session, batch)
         self._responsive = True
         if result and not result.done():
