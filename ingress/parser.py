@@ -1,10 +1,11 @@
 """aiohttp's request parser, adjusted for webhook senders."""
 
+import re
 from typing import Any
 
 from aiohttp import HttpVersion11, StreamReader
 from aiohttp.http_exceptions import BadHttpMessage, HttpProcessingError, LineTooLong
-from aiohttp.http_parser import HeadersParser, HttpRequestParserPy, RawRequestMessage
+from aiohttp.http_parser import HeadersParser, HttpRequestParser, HttpRequestParserPy, RawRequestMessage
 from aiohttp.streams import EMPTY_PAYLOAD
 from aiohttp.web_protocol import ERROR
 
@@ -13,6 +14,7 @@ from ingress.refusals import Refusal
 MAX_HEAD = 64 * 1024
 MAX_HEADERS = 256
 _TLS_HANDSHAKE = b"\x16\x03"
+_USUAL_REQUEST_LINE = re.compile(rb"POST /\S* HTTP/1\.1\r\n")
 
 _Messages = list[tuple[RawRequestMessage, StreamReader]]
 
@@ -20,6 +22,7 @@ _Messages = list[tuple[RawRequestMessage, StreamReader]]
 class RequestParser(HttpRequestParserPy):
     """The parser in Python, because the one in C refuses a repeated header and cannot be told otherwise.
 
+    The one in C is much faster, so it gets the first try at a request that has arrived whole.
     A request that cannot be parsed still reaches the handler, which gets a Refusal when it reads the body.
     """
 
@@ -32,6 +35,10 @@ class RequestParser(HttpRequestParserPy):
     @property
     def in_head(self) -> bool:
         return bool(self._lines or self._tail)
+
+    @property
+    def is_between_requests(self) -> bool:
+        return self._payload_parser is None and not self.in_head
 
     def parse_message(self, lines: list[bytes]) -> RawRequestMessage:
         self._request_line = lines[0]
@@ -47,8 +54,7 @@ class RequestParser(HttpRequestParserPy):
                 joined[name.lower()] = b"%b,%b" % (joined[name.lower()], value) if name.lower() in joined else line
             message = super().parse_message([lines[0], *joined.values(), b""])
             message = message._replace(raw_headers=HeadersParser(lax=True).parse_headers(lines[1:])[1])
-        # Offers to switch protocols are ignored. Only the raw target is used, and the parsed URL can raise later.
-        return message._replace(upgrade=False, url=ERROR.url)
+        return _plain(message)
 
     def feed_data(self, data: bytes, *_: Any, **__: Any) -> tuple[_Messages, bool, bytes]:
         if self.body.exception() and not self.body.is_eof():
@@ -60,7 +66,7 @@ class RequestParser(HttpRequestParserPy):
         try:
             if not self.requests and data.startswith(_TLS_HANDSHAKE):
                 raise BadHttpMessage("it is HTTPS, and this port has no TLS")
-            messages = super().feed_data(data)[0]
+            messages = self._parse_whole(data) or super().feed_data(data)[0]
             progress = messages or self.body.total_bytes > received
             self._bytes_without_progress = 0 if progress else self._bytes_without_progress + size
             if self._bytes_without_progress > 2 * MAX_HEAD:
@@ -75,6 +81,22 @@ class RequestParser(HttpRequestParserPy):
             self.body, self._request_line = messages[-1][1], b""
             self.requests += len(messages)
         return messages, False, b""
+
+    def _parse_whole(self, data: bytes) -> _Messages:
+        """Empty, and nothing has changed, unless the data is exactly one ordinary request."""
+        if self._msg_in_flight or self.in_head or len(data) > MAX_HEAD or not _USUAL_REQUEST_LINE.match(data):
+            return []
+        parser = HttpRequestParser(self.protocol, self.loop, MAX_HEAD, auto_decompress=False)
+        head, blank_line, rest = data.partition(b"\r\n\r\n")
+        try:
+            ((message, body),) = parser.feed_data(head + blank_line)[0]
+        except (HttpProcessingError, ValueError):
+            return []
+        if message.headers.get("Content-Length") != str(len(rest)):
+            return []
+        parser.feed_data(rest)
+        self._msg_in_flight += 1
+        return [(_plain(message), body)]
 
     def _fail(self, error: Exception) -> _Messages:
         if isinstance(error, LineTooLong):
@@ -92,3 +114,8 @@ class RequestParser(HttpRequestParserPy):
         body.set_exception(refusal)
         target = (self._lines[0] if self._lines else self._request_line).partition(b" ")[2].partition(b" ")[0]
         return [(ERROR._replace(path=target.decode(errors="surrogateescape"), version=HttpVersion11), body)]
+
+
+def _plain(message: RawRequestMessage) -> RawRequestMessage:
+    """Offers to switch protocols are ignored. Only the raw target is used, and the parsed URL can raise later."""
+    return message._replace(upgrade=False, url=ERROR.url)

@@ -131,7 +131,13 @@ class Connection(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         if data and self in self._server.open:
             self._server.open.move_to_end(self)
-        super().data_received(data)
+        if data or not self._parser.is_between_requests:  # aiohttp also calls this with no data, to resume parsing.
+            super().data_received(data)
+
+    def _pause_reading_for_buffer(self) -> None:
+        """With a queue of one, aiohttp would stop and restart reading for every request. Only pipelining needs that."""
+        if self._parser.in_head or self._parser.requests > self._answers + 1:
+            super()._pause_reading_for_buffer()
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)

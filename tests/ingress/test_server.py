@@ -67,6 +67,28 @@ async def test_while_every_connection_waits_for_its_answer_new_ones_wait_their_t
     assert answers == {b"HTTP/1.1 202"}
 
 
+async def test_a_last_request_that_is_sent_while_the_one_before_is_handled_is_answered():
+    started, stop = asyncio.Event(), asyncio.Event()
+
+    async def handle(_):
+        started.set()
+        await asyncio.sleep(0.05)  # Time for the server to read the next request and the end of the stream.
+        return web.Response(status=202)
+
+    listener = listen(address := Address(f"127.0.0.1:{free_port()}"), "listen")
+    serving = asyncio.create_task(Server(handle, limit=100).serve(listener, stop, lambda: 30))
+    reader, writer = await asyncio.open_connection(address.host, address.port)
+    writer.write(HEAD + b"{}")
+    await asyncio.wait_for(started.wait(), 30)
+    writer.write(HEAD + b"{}")
+    writer.write_eof()
+    answers = await asyncio.wait_for(reader.read(), 30)
+    writer.close()
+    stop.set()
+    await serving
+    assert answers.count(b"HTTP/1.1 202") == 2
+
+
 @pytest.mark.parametrize("sent", [30, len(HEAD) + 1], ids=["in its head", "in its body"])
 async def test_a_stop_waits_for_a_request_that_has_begun(sent):
     async def handle(request):
