@@ -69,15 +69,15 @@ class Target:
         # Standard Webhooks signs "id.timestamp.body", so an id may hold no dot.
         message_id = key.replace(".", "%2E")
         headers = [
-            *((name, _header_value(value)) for name, value in headers if name.lower() not in self._overridden),
+            *((name, _header_value(value)) for name, value in headers),
             ("Idempotency-Key", key),
             ("Hookyard-Source", event.source),
             ("Hookyard-Event-Type", ids.header_safe((event.type or "")[:_MAX_TYPE_HEADER])[:_MAX_TYPE_HEADER]),
             ("Hookyard-Attempt", str(len(delivery.failures) + 1)),
             ("Hookyard-Replay", "true" if delivery.replay else "false"),
             *([("Hookyard-Late", "true")] if delivery.order and delivery.order.late else []),
-            *self._own,
         ]
+        headers = [pair for pair in headers if pair[0].lower() not in self._overridden] + self._own
         as_provider = self.settings.sign_as == "provider"
         if as_provider and event.source not in self.config.sources and event.source != ALERT_SOURCE:
             raise Unprepared(f'cannot sign as the source "{event.source}", which is no longer configured')

@@ -67,6 +67,17 @@ def test_nothing_of_one_answer_is_taken_for_the_next(tmp_path, first, kept):
     assert numbers == [1, 2 if kept else 1]
 
 
+def test_the_client_adds_only_the_host_and_the_length_and_keeps_no_cookie(tmp_path):
+    async def twice():
+        async with calling(tmp_path, server.url) as send:
+            return [await send(), await send()]
+
+    with RawServer(says(b"HTTP/1.0 200 OK\r\nSet-Cookie: a=b\r\nContent-Length: 0\r\n\r\n")) as server:
+        uvloop.run(twice())
+    head = f"POST / HTTP/1.1\r\nHost: {server.url[7:]}\r\nUser-Agent: Hookyard\r\nContent-Length: 2\r\n"
+    assert server.heads == [head.encode()] * 2
+
+
 @pytest.mark.parametrize("scheme", ["http", "https"])
 @pytest.mark.parametrize("answer", [OK, b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"])
 def test_a_handler_that_answers_before_it_reads_still_gets_the_whole_body(tmp_path, scheme, answer):

@@ -143,3 +143,9 @@ def test_an_event_whose_source_is_gone_is_not_sent_unsigned(tmp_path):
 )
 def test_the_url_that_is_signed_is_the_one_that_is_sent(tmp_path, written, sent):
     assert target(tmp_path, "hubspot", written).request(delivery(), [], b"[]", NOW).url == sent
+
+
+@pytest.mark.parametrize("name", ["Hookyard-Source", "hookyard-source"])
+def test_a_configured_header_replaces_ours_of_that_name(tmp_path, name):
+    sent = target(tmp_path, "github", headers={name: "mine"}).request(delivery(), [], b"{}", NOW)
+    assert [pair for pair in sent.headers if pair[0].lower() == "hookyard-source"] == [(name, "mine")]
