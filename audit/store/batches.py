@@ -74,12 +74,13 @@ async def work_in_batches(
         if bad or not write_notes_positions:
             note = partial(positions.note, database, (feed.topic, feed.partition), positions.runs(records))
             await retrying(note, "write the audit log", lambda: feed.closed)
-        for record in records:
-            if record in bad:
-                feed.finish_after(record, [publisher.set_aside(record, bad[record])])
-            elif sends:
-                feed.finish_after(record, sends)
-            else:
+        for record, problem in bad.items():
+            feed.finish_after(record, [publisher.set_aside(record, problem)])
+        written = [record for record in records if record not in bad]
+        if written and sends:
+            feed.finish_all_after(written, sends)
+        else:
+            for record in written:
                 feed.finish(record)
         return True
 

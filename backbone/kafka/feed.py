@@ -107,7 +107,11 @@ class Feed:
 
     def finish_after(self, record: Record, sends: Sequence[PendingSend]) -> None:
         """The work has ended, and is finished once what it produced is stored."""
-        self._unconfirmed[record] = monotonic()
+        self.finish_all_after([record], sends)
+
+    def finish_all_after(self, records: Sequence[Record], sends: Sequence[PendingSend]) -> None:
+        """The same for records that wait for the same sends. There must be at least one of each."""
+        self._unconfirmed[records[0]] = monotonic()
         left = len(sends)
 
         def confirm(send: PendingSend) -> None:
@@ -115,7 +119,9 @@ class Feed:
             if error := send.result():
                 self._shared.fail(error)
             elif not (left := left - 1):
-                self.finish(record, self._unconfirmed.pop(record))
+                ended_at = self._unconfirmed.pop(records[0])
+                for record in records:
+                    self.finish(record, ended_at)
                 if self.closed:
                     self.wake()
 

@@ -171,6 +171,17 @@ async def test_work_is_finished_only_when_all_that_it_produced_is_stored(clock):
     assert feed.window.commit() == (1, "")
 
 
+async def test_a_batch_that_waits_for_one_send_is_finished_with_it(clock):
+    feed, send = feed_of(4), asyncio.Future()
+    feed.finish_all_after(await feed.take_batch(3, 2**20), [send])
+    clock.now += MAX_UNCOMMITTED
+    assert (feed.window.commit(), feed.take()) == ((0, ""), None)
+
+    send.set_result(None)
+    await asyncio.sleep(0)
+    assert (feed.window.commit(), feed.held_bytes) == ((3, ""), 10)
+
+
 async def test_a_refused_record_fails_the_consumer_and_finishes_nothing():
     problems, send = [], asyncio.Future()
     feed = feed_of(1, problems.append)
