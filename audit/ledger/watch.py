@@ -1,4 +1,4 @@
-"""Cheap signs that the ledger may not add up, so that the full check need not wait for its hour."""
+"""Cheap signs that the ledger may not add up, so that the check need not wait for its hour."""
 
 import asyncio
 import time

@@ -8,7 +8,7 @@ import structlog
 
 from audit.database import Database
 from audit.erasure import carrying_out
-from audit.ledger import findings, inspection
+from audit.ledger import findings, inspection, slices
 from audit.ledger.watch import Watch
 from audit.upkeep import backfill, janitor, retention
 from backbone.config.settings import Retention
@@ -22,6 +22,8 @@ _SOONEST = 1.0
 _LATEST = 60.0
 _SPARED_A_SECOND = 1000
 """Each pass looks again at old unfinished work, so a long backlog makes passes rarer."""
+_SLICE_REST = 10
+"""The daily reading of the history takes at most one part in this many of the time."""
 
 
 def interval(*ages: float) -> float:
@@ -48,6 +50,15 @@ async def run(runtime: Runtime, database: Database) -> None:
             report = await retrying(lambda: inspection.check(runtime, database), "check the ledger")
             if not report.ok:
                 log.error("the ledger does not add up; run `hookyard check`", problems=report.summary)
+        return 0
+
+    async def read_history() -> float:
+        started = time.monotonic()
+        while (balanced := await slices.read_oldest(database)) is not None:
+            if not balanced:
+                await findings.check_now(database)
+            await asyncio.sleep(min(_LATEST, _SLICE_REST * (time.monotonic() - started)))
+            started = time.monotonic()
         return 0
 
     async def expire() -> float:
@@ -85,6 +96,7 @@ async def run(runtime: Runtime, database: Database) -> None:
             lambda: backfill.read_rejected_ids(database, runtime.config.providers), "read the ids of rejected requests"
         ),
         repeat(check, "check the ledger", lambda _: 5.0),
+        repeat(read_history, "read the history", lambda _: _LATEST),
         repeat(compare_counts, "compare PostgreSQL with Kafka", lambda _: 15.0),
         repeat(tend_erasures, "finish erasures", lambda kept: min(15.0, interval(kept.events_topic))),
         repeat(expire, "delete old rows", lambda kept: interval(kept.bodies, kept.history, kept.rejected)),

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from audit.database import Database, Row
 from audit.database.fragments import of_event
+from audit.ledger import slices
 from audit.store import outbox
 from backbone.config.settings import DAY, Retention
 from backbone.model import ids
@@ -162,6 +163,7 @@ class Pass(NamedTuple):
 
 async def expire(database: Database, retention: Retention, now: float) -> Pass:
     deleted, seen = Counter[str](), 0
+    await slices.expiring(database, ids.first_id_at(max(0, now - retention.history)))
     for rule in rules(retention):
         if (cutoff := now - rule.age) <= 0:
             continue

@@ -2,12 +2,13 @@ import click
 import msgspec
 
 from audit.ledger.findings import ACKNOWLEDGE, REPAIR, Problem, Report
-from hookyard.cli import context, options, terminal
+from hookyard.cli import context, options, progress, terminal
 from hookyard.operations.operator import Operator
 from hookyard.operations.storage import ledger
 
 
 @click.command("check")
+@click.option("--full", is_flag=True, help="Read the whole history, and not only what has changed.")
 @click.option("--repair", is_flag=True, help="Queue the deliveries that are missing from Kafka again.")
 @click.option(
     "--acknowledge", is_flag=True, help="Accept the losses that cannot be repaired, so that checks pass again."
@@ -15,14 +16,16 @@ from hookyard.operations.storage import ledger
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before acknowledging.")
 @options.as_json
 @context.with_operator
-async def command(operator: Operator, repair: bool, acknowledge: bool, yes: bool, as_json: bool) -> int:
+async def command(operator: Operator, full: bool, repair: bool, acknowledge: bool, yes: bool, as_json: bool) -> int:
     """Compare PostgreSQL with Kafka, to find any event or delivery that has gone missing.
 
     Exits with 1 if it finds one. It is safe while the gateway runs, and also runs by itself every hour.
+    --repair and --acknowledge always read the whole history.
     """
     done: dict[str, object] = {}
+    show = progress.reporter()
     if repair:
-        repaired = await ledger.repair(operator)
+        repaired = await ledger.repair(operator, show)
         done["repaired"] = {
             "found": repaired.found.problems,
             "queued": repaired.queued,
@@ -30,13 +33,15 @@ async def command(operator: Operator, repair: bool, acknowledge: bool, yes: bool
         }
         if not as_json:
             _print_repair(repaired)
-    report = repaired.found if repair and repaired.found.ok else await ledger.check(operator)
+        report = repaired.found if repaired.found.ok else await ledger.check(operator, progress=show)
+    else:
+        report = await ledger.check(operator, full=full or acknowledge, progress=show)
     if acknowledge and (losses := [problem for problem in report.problems if problem.remedy == ACKNOWLEDGE]):
         for loss in losses:
             terminal.note(_line(loss))
         options.confirm("Accept these as permanently lost?", yes)
-        done["acknowledged"] = await ledger.acknowledge(operator)
-        report = await ledger.check(operator)
+        done["acknowledged"] = await ledger.acknowledge(operator, show)
+        report = await ledger.check(operator, progress=show)
     if as_json:
         terminal.print_json(msgspec.structs.asdict(report) | done)
     else:

@@ -15,7 +15,7 @@ from backbone.model import records
 from backbone.model.errors import Unavailable, UserError
 from fanout.routing import Router
 from hookyard.operations.operator import Operator
-from hookyard.operations.storage.read_back import missing, read_back
+from hookyard.operations.storage.read_back import Progress, missing, read_back
 
 
 class Repaired(Struct, kw_only=True):
@@ -25,28 +25,28 @@ class Repaired(Struct, kw_only=True):
     """Rows that were put right with nothing to send."""
 
 
-async def check(operator: Operator) -> Report:
+async def check(operator: Operator, *, full: bool = False, progress: Progress = lambda _: None) -> Report:
     """It cannot run while a server is unreachable. The error then says what is spooled."""
     try:
         await guard.require(operator.connections, operator.database)
-        return await inspection.check(operator.connections, operator.database)
+        return await inspection.check(operator.connections, operator.database, full=full, progress=progress)
     except Unavailable as error:
         spooled = await spools.survey(operator.config, operator.database)
         raise Unavailable("\n".join([str(error), *(it.describe() for it in spooled)])) from None
 
 
-async def repair(operator: Operator) -> Repaired:
+async def repair(operator: Operator, progress: Progress = lambda _: None) -> Repaired:
     async with exclusively(operator.database):
-        return await repair_with_lock(operator)
+        return await repair_with_lock(operator, progress)
 
 
-async def repair_with_lock(operator: Operator) -> Repaired:
+async def repair_with_lock(operator: Operator, progress: Progress) -> Repaired:
     """What is queued goes to the outbox, which the retry stage sends at each destination's pace."""
     await operator.ensure_topics()
     await kafka_copy.reconcile(operator.connections, operator.database)
     await _read_remade_topics(operator)
     filtered = [name for name, destination in operator.config.destinations.items() if destination.filter]
-    async with inspection.inspect(operator.connections, operator.database) as seen:
+    async with inspection.inspect(operator.connections, operator.database, progress=progress) as seen:
         _refuse_if_behind(seen)
         session, done = seen.session, Repaired(found=seen.report)
         if seen.report.ok:
@@ -60,10 +60,13 @@ async def repair_with_lock(operator: Operator) -> Repaired:
     return done
 
 
-async def acknowledge(operator: Operator) -> int:
+async def acknowledge(operator: Operator, progress: Progress = lambda _: None) -> int:
     """Accept the losses that no repair can undo, and return how many. The list of actions keeps what they were."""
     await guard.require(operator.connections, operator.database)
-    async with exclusively(operator.database), inspection.inspect(operator.connections, operator.database) as seen:
+    async with (
+        exclusively(operator.database),
+        inspection.inspect(operator.connections, operator.database, progress=progress) as seen,
+    ):
         _refuse_if_behind(seen)
         losses = [problem for problem in seen.report.problems if problem.remedy == ACKNOWLEDGE]
         async with seen.session.transaction():

@@ -46,7 +46,7 @@ async def read_back(operator: Operator, gaps: Sequence[Gap], progress: Progress 
     await order_keys.settle(database)
     for erasure in await erasures.confirmed(database, only_open=True):  # End the deliveries that were adopted.
         await scrub.again(database, erasure.id)
-    async with inspection.inspect(connections, database) as seen:
+    async with inspection.inspect(connections, database, progress=progress) as seen:
         reopened = await rebuild.restore_letters(seen.session)
     async with database.transaction() as session:  # Last, so that the gaps are still there after an interruption.
         for gap in gaps:

@@ -68,7 +68,7 @@ async def rebuild_with_lock(operator: Operator, gaps: list[Gap], paused: list[st
         await positions.write_off(session, ["requests"], gaps)
         subject = f"read {done.read}; lost {done.lost}".replace("'", "")
         await operator.record("rebuild", subject, sum(done.read.values()), session)
-    repaired = await repair_with_lock(operator)
+    repaired = await repair_with_lock(operator, progress)
     done.queued = repaired.queued
     done.reopened += sum(problem.count for problem in repaired.found.problems if problem.kind == "letter_record_lost")
     return done

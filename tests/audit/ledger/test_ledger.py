@@ -73,6 +73,7 @@ def test_every_request_is_accounted_for(gateway, sink):
     requests, deliveries = +Counter(found["requests"]), +Counter(found["deliveries"])
     assert requests == {"routed": 10, "unrouted": 5, "duplicate": 1, "rejected": 1}
     assert deliveries == {"delivered": 4, "dead": 2, "discarded": 1, "waiting": 2, "held": 1}
+    assert gateway.json("check", "--full")[0]["deliveries"] == found["deliveries"]
 
 
 def test_live_traffic_raises_no_false_alarm(gateway, sink):

@@ -73,3 +73,9 @@ def test_the_ledger_runs_by_itself_when_it_is_due(gateway):
 
     gateway.wait_for_rows("select from ledger where report -> 'problems' -> 0 ->> 'kind' = 'stranded'")
     until(lambda: "the ledger does not add up" in gateway.logs, "the mismatch to be logged")
+
+
+def test_the_history_is_read_again_after_a_day(gateway):
+    gateway.sql("update ledger set due_at = 'infinity'; update ledger_slices set read_at = now() - interval '25 hours'")
+    gateway.reconfigure(retention={"rejected": "6d"})  # Ends the chores' rest.
+    gateway.wait_for_rows("select from ledger_slices where read_at > now() - interval '1 hour'")
