@@ -50,6 +50,8 @@ class Manifest(Struct, kw_only=True):
     sequences: dict[str, int]
     grants: list[Grant]
     positions: list[Position]
+    partitions: dict[Literal["history", "bodies"], list[float]] = {}
+    """The times at which they began."""
 
 
 def member(table: str) -> str:

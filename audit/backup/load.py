@@ -5,7 +5,7 @@ from collections.abc import Callable
 from audit.backup import catalog
 from audit.backup.archive import Archive
 from audit.backup.catalog import quoted
-from audit.database import Database, Session, migrate
+from audit.database import Database, Session, migrate, partitions
 from audit.erasure import scrub, store
 from audit.store import identity
 from audit.store.identity import KafkaIdentity
@@ -40,7 +40,7 @@ async def load(
     """
     manifest, known = archive.manifest, migrate.known()
     async with database.transaction() as session:
-        await migrate.apply(session, known)
+        await migrate.apply(session, known, progress)
         await session.execute(f"set local lock_timeout = '5s'; lock {quoted(await catalog.tables(session))}")
         # On the database that the backup was taken from, a right that has been revoked since must not come back.
         is_same = (await identity.read(session)).id == manifest.database_id
@@ -50,9 +50,9 @@ async def load(
             await session.execute(f"create temporary table newer_{name} on commit drop as table {name}")
         if set(manifest.migrations) != set(known):
             await session.execute(_DROP_EVERYTHING)
-            await migrate.apply(session, {name: known[name] for name in manifest.migrations})
+            await migrate.apply(session, {name: known[name] for name in manifest.migrations}, progress)
         await _copy_tables(session, archive, progress)
-        await migrate.apply(session, known)
+        await migrate.apply(session, known, progress)
         for name in used | manifest.sequences:
             value = max(used.get(name, 1), manifest.sequences.get(name, 1))
             await session.execute(_SET_SEQUENCE, {"name": name, "value": value})
@@ -77,6 +77,9 @@ async def _copy_tables(session: Session, archive: Archive, progress: Callable[[s
     # Tables that someone has added to the schema are not ours to create, or to empty.
     tables = {name: table for name, table in archive.manifest.tables.items() if name in ours}
     await session.execute(f"truncate {quoted(tables)}")
+    for group, starts in archive.manifest.partitions.items():
+        for start in starts:
+            await partitions.split(session, partitions.GROUPS[group], start)
     for name, table in tables.items():
         progress(f"Loading {name}: {table.rows:,} rows")
         with archive.open(name) as rows:

@@ -1,8 +1,11 @@
 """The only code that uses psycopg. It translates psycopg's errors into Hookyard's."""
 
 import contextlib
+import re
 import secrets
+import select
 from collections.abc import AsyncIterator, Callable, Mapping
+from functools import cache
 from typing import Any, Self
 
 import msgspec
@@ -42,10 +45,15 @@ _NOT_MIGRATED = ("42P01", "42703", "42883")  # An unknown table, column or funct
 _READ_ONLY = "25006"
 _BAD_DATA = ("22", "23", "54")
 _TRANSIENT = ("08", "25", "28", "3D", "40", "53", "55", "57", "58", "XX")
+_PARAMETER = re.compile(r"%\((\w+)\)[sb]")
 
 
 class BadData(UserError):
     """PostgreSQL will never take these values, however often they are sent."""
+
+
+class Busy(Unavailable):
+    """A lock was not free within `lock_timeout`."""
 
 
 class Session:
@@ -56,7 +64,12 @@ class Session:
 
     async def rows(self, sql: str, parameters: Parameters | None = None, *, prepare: bool = False) -> list[Row]:
         """Prepare only what has one good plan: a plan made while a table is empty is kept when it is full."""
-        cursor = await self._connection.execute(sql, parameters, prepare=prepare, binary=True)
+        if prepare and parameters:
+            numbered, names = _numbered(sql)
+            cursor: psycopg.AsyncCursor[Row] = psycopg.AsyncRawCursor(self._connection)
+            await cursor.execute(numbered, [parameters[name] for name in names], prepare=True, binary=True)
+        else:
+            cursor = await self._connection.execute(sql, parameters, prepare=prepare, binary=True)
         return await cursor.fetchall() if cursor.description else []
 
     async def one(self, sql: str, parameters: Parameters | None = None) -> Row | None:
@@ -163,12 +176,14 @@ class Database(Session):
     async def _live_connection(self) -> Connection:
         """A pooled connection may be dead after a restart. An empty query finds out, so no statement is ever repeated.
 
-        The pool's own `check` would sleep for seconds between one dead connection and the next.
+        It is sent only if the server has closed the connection or written to it, which it never does to a live one that
+        is idle. The pool's own `check` would sleep for seconds between one dead connection and the next.
         """
         if self._reached:
             connection = await self._pool.getconn()
             try:
-                await self._pool.check_connection(connection)
+                if _is_readable(connection):
+                    await self._pool.check_connection(connection)
                 return connection
             except BaseException as error:
                 await self._pool.putconn(connection)
@@ -185,6 +200,19 @@ class Database(Session):
         if self._reached:
             self._reached = False
             await self._pool.drain()
+
+
+@cache
+def _numbered(sql: str) -> tuple[str, list[str]]:
+    """With $1 for the first parameter, and so on. psycopg would work that out for a long statement at every call."""
+    names = list(dict.fromkeys(_PARAMETER.findall(sql)))
+    return _PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", sql).replace("%%", "%"), names
+
+
+def _is_readable(connection: Connection) -> bool:
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
 
 
 async def _configure(connection: Connection) -> None:
@@ -216,9 +244,15 @@ def _translated(error: psycopg.Error) -> UserError | None:
     if state.startswith(_BAD_DATA) or isinstance(error, psycopg.DataError):
         return BadData(f"PostgreSQL refused a value: {message}")
     if state in _NOT_MIGRATED:
-        return Unavailable("Hookyard's tables are missing or out of date. Run `hookyard migrate` or `hookyard up`.")
+        return Unavailable(
+            "Hookyard's tables are missing, out of date or being migrated. Run `hookyard migrate` or `hookyard up`."
+        )
     if state == _READ_ONLY:
         return Unavailable(f"PostgreSQL is read-only, as a standby is: {message}")
+    if state == "55P03":
+        return Busy(f"PostgreSQL is not available: {message}")
+    if state == "2BP01":
+        return UserError(f"A table is being replaced. Drop what depends on it: {error.diag.message_detail}")
     if state == "42501":
         return UserError(f"The PostgreSQL user in postgres.url lacks a privilege: {message}")
     if state.startswith(_TRANSIENT) or isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):

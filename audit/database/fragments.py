@@ -6,6 +6,16 @@ SPENT_ATTEMPT = "outcome in ('delivered', 'retrying', 'dead')"
 """The attempts that count against a delivery's retry schedule."""
 
 
+EVENT_KEY = "coalesce(e.key, e.provider_event_id)"
+"""The key of the event `e`. It is stored only where it differs from the provider's id."""
+
+FIRST_POSITION = 10**15
+"""Events of the first release have their time in milliseconds as their position, which is below this."""
+
+RECORDED_BETWEEN = f"position > greatest(%(after)s, {FIRST_POSITION}) and position <= %(end)s"
+"""For the monitor, to which the events of the first release are no news."""
+
+
 def of_event(delivery_id: str, event_id: str) -> str:
     """True for the deliveries of one event. Both arguments are SQL expressions.
 
@@ -13,6 +23,33 @@ def of_event(delivery_id: str, event_id: str) -> str:
     no table needs an index on `event_id`.
     """
     return f"{delivery_id} > {event_id} || '.' and {delivery_id} < {event_id} || '/'"
+
+
+def by_name(column: str, value: str, id_column: str, lowest: str = "''", highest: str = "'g'") -> str:
+    """A condition that finds rows by their source, type or destination, roughly between two ids. Add the exact ones.
+
+    Those three indexes hold a name's first 100 characters and an id's first seven, which change every 17 seconds.
+    PostgreSQL stores equal entries once, so they are small. A plain `source = …` cannot use them, which keeps the
+    planner from preferring them to the primary key.
+    """
+    return f"""left({column}, 100) = any(array[left({value}, 100)])
+        and left({id_column}, 7) between left({lowest}, 7) and left({highest}, 7)"""
+
+
+def in_name_order(column: str, id_column: str, direction: str = "asc") -> str:
+    """By id, for rows found `by_name`. Only their index has this order, so it forces that index."""
+    return f"left({column}, 100) {direction}, left({id_column}, 7) {direction}, {id_column} {direction}"
+
+
+def has_provider_id(event: str, text: str) -> str:
+    """True for the events with this id, by its index. "is true" keeps the planner from counting the match twice."""
+    return f"{has_id_like(event, text)} and ({event}.provider_event_id = {text}) is true"
+
+
+def has_id_like(event: str, text: str) -> str:
+    """True for the events with this provider event id, whatever its leading zeros, and for a few others."""
+    hashed = f"hashtext(ltrim({event}.provider_event_id, '0')) = hashtext(ltrim({text}, '0'))"
+    return f"{event}.provider_event_id is not null and {hashed}"
 
 
 def is_fetched(event_id: str) -> str:

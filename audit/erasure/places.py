@@ -28,12 +28,12 @@ BODIES = Place("bodies", "event_id", "envelope, body", "octet_length(envelope) +
 KEYS = Place(
     "events",
     "id",
-    "source, key, array_remove(provider_event_id || unverified_ids, null) as ids",
+    "source, coalesce(key, provider_event_id) as key, array_remove(provider_event_id || unverified_ids, null) as ids",
     "coalesce(octet_length(provider_event_id), 0)",
     "t.id",
 )
 ATTEMPTS = Place(
-    "attempts",
+    "other_attempts",
     "delivery_id",
     "responses, errors",
     "coalesce(bytes, 0)",
@@ -41,7 +41,7 @@ ATTEMPTS = Place(
     query="""(
         select delivery_id, array_agg(distinct response) as responses, array_agg(distinct error) as errors,
             sum(octet_length(response)) as bytes
-        from attempts where response is not null or error is not null group by 1)""",
+        from other_attempts where response is not null or error is not null group by 1)""",
 )
 LETTERS = Place(
     "dead_letters",
@@ -53,9 +53,10 @@ LETTERS = Place(
 DELIVERIES = Place(
     "deliveries",
     "id",
-    "array[]::bytea[] as responses, array[last_error] as errors, order_key",
-    event_id="t.event_id",
-    condition="(t.last_error is not null or t.order_key is not null)",
+    "array[first_response] as responses, array[last_error] as errors, order_key",
+    "coalesce(octet_length(first_response), 0)",
+    "t.event_id",
+    "(t.first_response is not null or t.last_error is not null or t.order_key is not null)",
 )
 SET_ASIDE = Place(
     "set_aside",
@@ -109,7 +110,10 @@ async def pages(session: Session, place: Place, wanted: HistoryFilter) -> AsyncI
 
 async def estimate(session: Session, place: Place) -> int:
     """How many rows it had when it was last analysed."""
-    sql = "select greatest(reltuples, 0)::bigint from pg_class where oid = to_regclass(%(table)s)"
+    sql = """
+        select sum(greatest(reltuples, 0))::bigint from pg_class
+        where relkind = 'r' and coalesce(pg_partition_root(oid), oid) = to_regclass(%(table)s)
+    """
     return int(await session.value(sql, {"table": place.name}))
 
 

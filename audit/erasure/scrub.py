@@ -6,24 +6,24 @@ The statements that write content look at that table too, so whatever comes late
 import asyncio
 
 from audit.database import Session
-from audit.database.fragments import of_event
+from audit.database.fragments import EVENT_KEY, of_event
 from audit.erasure import notes, store
 from audit.store import catching_up, outbox, set_aside
 from backbone.model import ids
 
 
-def _rows_of(table: str, column: str) -> str:
-    """By their addresses, found event by event: a join on a range could be planned as a scan of the table."""
-    found = f"select ctid from {table} where {of_event(column, 'e.id')} offset 0"
-    return f"ctid = any(array(select r.ctid from unnest(%(events)b::text[]) as e(id), lateral ({found}) as r))"
+def _delivery_ids(table: str, column: str) -> str:
+    """Found event by event: a join on a range could be planned as a scan of the table."""
+    found = f"select {column} from {table} where {of_event(column, 'e.id')} offset 0"
+    return f"select r.* from unnest(%(events)b::text[]) as e(id), lateral ({found}) as r"
 
 
 # After a restore, attempts and letters can be stored before their delivery.
 _DELIVERY_IDS = f"""
 select array(
-    select id from deliveries where {_rows_of("deliveries", "id")}
-    union select delivery_id from attempts where {_rows_of("attempts", "delivery_id")}
-    union select delivery_id from dead_letters where {_rows_of("dead_letters", "delivery_id")})
+    {_delivery_ids("deliveries", "id")}
+    union {_delivery_ids("other_attempts", "delivery_id")}
+    union {_delivery_ids("dead_letters", "delivery_id")})
 """
 
 # The outbox comes first: a release that is under way moves a key from there to its delivery.
@@ -48,12 +48,12 @@ _END = (
 
 _RESPONSES = (
     """
-    update attempts set response = null, error = error_kind(error)
+    update other_attempts set response = null, error = error_kind(error)
     where delivery_id = any(%(ids)b) and (response is not null or error <> error_kind(error))
     """,
     """
-    update deliveries set last_error = error_kind(last_error)
-    where id = any(%(ids)b) and last_error <> error_kind(last_error)
+    update deliveries set first_response = null, last_error = error_kind(last_error)
+    where id = any(%(ids)b) and (first_response is not null or last_error <> error_kind(last_error))
     """,
     """
     update dead_letters set response = '', last_error = error_kind(last_error), failures = failure_kinds(failures)
@@ -62,37 +62,27 @@ _RESPONSES = (
 )
 
 _HAS = "select true from erased where erasure = %(erasure)s and id > %(kind)s || ':' and id < %(kind)s || ';' limit 1"
-_KEYS = """
-with named as (select e.* from erased x join events e using (id) where x.erasure = %(erasure)s),
-bases as (
-    select distinct source, split_part(key, '%%%%', 1) as base from named where key <> stored_key(source, key)
-), freed as (
-    delete from claims c using bases b
-    where c.source = b.source and c.key >= b.base and c.key < b.base || '%%&' and split_part(c.key, '%%%%', 1) = b.base
-    returning c.*
-), claimed as (
-    insert into claims (source, key, event_id, variant, content)
-    select source, stored_key(source, key), event_id, variant, content from freed on conflict do nothing
-)
-update events e set key = stored_key(e.source, e.key),
-    provider_event_id = case when e.key is not distinct from stored_key(e.source, e.key) then e.provider_event_id end,
+_KEYS = f"""
+update events e set key = stored_key(e.source, {EVENT_KEY}), provider_event_id = null,
     unverified_ids = case when e.outcome = 'rejected' then array(
         select one from unnest(e.unverified_ids) as one where one = stored_key(e.source, one)) end
-from named where e.id = named.id and (e.outcome = 'rejected' or e.key <> stored_key(e.source, e.key))
+from erased x
+where x.erasure = %(erasure)s and e.id = x.id
+    and (e.outcome = 'rejected' or {EVENT_KEY} <> stored_key(e.source, {EVENT_KEY}))
 """
 
 _MISSED = f"delete from missed_events m where {catching_up.is_erased_key('m.source')}"
 _FETCHED = """
 update missed_events m set body = null
 where body is not null
-    and exists (select from claims c join erased on id = event_id where (c.source, c.key) = (m.source, m.key))
+    and exists (select from claims c join erased x on x.id = c.event_id where c.id = claim_id(m.source, m.key))
 """
 
 _WRITERS = """
 select coalesce(array_agg(distinct virtualtransaction), '{}') from pg_locks
 where mode = 'RowExclusiveLock' and pid <> pg_backend_pid()
     and database = (select oid from pg_database where datname = current_database())
-    and relation = any('{bodies,attempts,dead_letters,set_aside}'::regclass[])
+    and relation = any('{bodies,deliveries,other_attempts,dead_letters,set_aside}'::regclass[])
 """
 
 
@@ -102,7 +92,7 @@ async def mark(session: Session, erasure: str) -> None:
         sql = "insert into erased select id, erasure from erasure_items where erasure = %(id)s on conflict do nothing"
         await transaction.execute(sql, {"id": erasure})
         await transaction.execute("analyze erased")  # The stages' prepared statements were planned for an empty table.
-        await hash_keys(transaction, erasure)  # Together, or a repeat would find neither form of its key claimed.
+        await hash_keys(transaction, erasure)
     writers = set(await session.value(_WRITERS))
     while writers := writers & set(await session.value(_WRITERS)):
         await asyncio.sleep(0.02)

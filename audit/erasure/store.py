@@ -208,7 +208,7 @@ async def may_hash(session: Session, erasure: str, source: str, key: str) -> boo
     """False if a filter has spared the event that holds this key. Its repeats must still find the key as it is."""
     sql = """
         select not exists (
-            select from claims c where (source, key) = (%(source)s, %(key)s)
+            select from claims c where c.id = claim_id(%(source)s, %(key)s)
                 and not exists (select from erasure_items where (erasure, id) = (%(erasure)s, c.event_id)))
     """
     return bool(await session.value(sql, {"erasure": erasure, "source": source, "key": key}))

@@ -10,6 +10,8 @@ import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 
+import structlog
+
 from audit.database import Database
 from audit.database.migrate import migrate
 from audit.ledger import findings
@@ -22,9 +24,12 @@ from backbone.runtime.process import Runtime
 from backbone.runtime.waiting import retrying, wait_for_event, with_timeout
 from backbone.topics import backlog
 
+log = structlog.get_logger()
+
 IN_USE_FOR = 10.0
 """Topics count as in use for this long after a process has said so. Each says so three times as often."""
 _TIMEOUT = 2.0
+_LOG_EVERY = 5.0
 _HOW_TO_MOVE = "To move this gateway on purpose, see `hookyard move --help`."
 
 
@@ -76,13 +81,14 @@ class Guard:
 
         async def check() -> None:
             try:
-                await require_prefix(self._runtime, self._database)
+                stored = await require_prefix(self._runtime, self._database)
             except Unavailable:
                 if needs_postgres:
                     raise
             else:
-                if self._migrates:  # Now, for the monitor records an outage of Kafka.
-                    await migrate(self._database)
+                # Now, for the monitor records an outage of Kafka. But ingress must not wait for a long upgrade.
+                if self._migrates and not (stored.prefixes and "ingress" in self._runtime.stages):
+                    await self._migrate()
                 await require(self._runtime, self._database)
                 await _refuse_if_it_lasts(self._other_database, heartbeats.MISSED_AFTER + 3)
 
@@ -109,7 +115,7 @@ class Guard:
                 await self._report_accepted_events()
             raise
         if self._migrates and not runtime.database_checked.is_set():
-            await migrate(database)
+            await self._migrate()
             stored = await require_prefix(runtime, database)
         if not runtime.topics_made.is_set():
             return
@@ -124,6 +130,17 @@ class Guard:
                 await findings.check_now(database)
             self._seen_at, runtime.database_id = stored.seen_at, stored.id
             runtime.database_checked.set()
+
+    async def _migrate(self) -> None:
+        logged_at = time.monotonic()
+
+        def progress(doing: str) -> None:
+            nonlocal logged_at
+            if time.monotonic() - logged_at >= _LOG_EVERY:
+                logged_at = time.monotonic()
+                log.info("migrating the tables", doing=doing)
+
+        await migrate(self._database, progress)
 
     async def _other_database(self) -> str | None:
         runtime = self._runtime

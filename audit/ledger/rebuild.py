@@ -37,7 +37,7 @@ def _adopt(delivery_ids: str) -> str:
 
 
 _ADOPT_NAMED = _adopt('select unnest(%(ids)b::text[]) collate "C"')
-_ADOPT_RECORDED = _adopt("select delivery_id from attempts union all select delivery_id from dead_letters")
+_ADOPT_RECORDED = _adopt("select delivery_id from other_attempts union all select delivery_id from dead_letters")
 
 # A dead letter counts as a last attempt: one that could not be sent at all has none.
 _SETTLE = f"""
@@ -72,7 +72,7 @@ from unplaced u join deliveries d using (id) join events e on e.id = d.event_id,
 lateral (
     select min(at) as first, max(at) as last, jsonb_agg(
         jsonb_build_object('at', extract(epoch from at), 'error', error, 'status', status) order by at) as failures
-    from attempts where delivery_id = d.id and outcome in ('retrying', 'dead')
+    from other_attempts where delivery_id = d.id and outcome in ('retrying', 'dead')
 ) as a,
 lateral (
     select exists (

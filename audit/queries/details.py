@@ -2,7 +2,7 @@
 
 from audit.database import Row, Session
 from audit.database.conditions import Conditions
-from audit.database.fragments import final_states
+from audit.database.fragments import EVENT_KEY, by_name, final_states, in_name_order
 from audit.queries.history import DELIVERY, EVENT, OF_THE_EVENT
 
 
@@ -11,7 +11,7 @@ async def event(session: Session, event_id: str) -> Row | None:
     where = Conditions()
     where.add("e.id = ?", event_id)
     sql = f"""
-        select {EVENT}, e.key, coalesce(e.unverified_ids, '{{}}') as unverified_ids, envelope, body
+        select {EVENT}, {EVENT_KEY} as key, coalesce(e.unverified_ids, '{{}}') as unverified_ids, envelope, body
         from events e left join bodies on event_id = e.id where {where}
     """
     return await session.one(sql, where.parameters)
@@ -66,6 +66,6 @@ async def results(session: Session, event_ids: list[str]) -> list[Row]:
 async def in_history(session: Session, kind: str, name: str) -> bool:
     """Whether an event has this "source", or a delivery this "destination"."""
     where, table = Conditions(), {"source": "events", "destination": "deliveries"}[kind]
-    where.add(f"{kind} = any(array[?])", name)  # With the order below, this forces the column's index.
-    sql = f"select true from {table} where {where} order by {kind}, id limit 1"
+    where.add(f"{by_name(kind, '?', 'id')} and {kind} = ?", name)
+    sql = f"select true from {table} where {where} order by {in_name_order(kind, 'id')} limit 1"
     return bool(await session.value(sql, where.parameters))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from audit.database import Row, Session
 from audit.database.conditions import Conditions
+from audit.database.fragments import FIRST_POSITION
 from audit.queries import history
 from audit.queries.history import EVENT, FEW_EVENTS, OF_THE_EVENT, HistoryFilter
 from backbone.model import ids
@@ -60,6 +61,8 @@ async def events(
         few = await history.events(session, wanted, FEW_EVENTS)
         if len(few) < FEW_EVENTS:  # Scanning the log could take long to find so few.
             where.add("e.id = any(?::text[])", [row["id"] for row in few])
+    where.add("e.position >= ?", start.position)
+    where.add("e.position <= ?", end.position)
     where.require(f"(e.position, e.id) > {_as_row(where, start)} and (e.position, e.id) <= {_as_row(where, end)}")
     sql = f"select position, {EVENT} from events e where {where} order by position, id limit {where.parameter(limit)}"
     return [(Cursor(row.pop("position"), row["id"]), row) for row in await session.rows(sql, where.parameters)]
@@ -76,14 +79,14 @@ async def _cursor_of(session: Session, event_id: str) -> Cursor | None:
 
 async def _before_ids_above(session: Session, some_id: str) -> Cursor:
     """A place before every event with a greater id. Ids and positions both follow the time."""
-    sql = """
-        select exists (select from events where position = 0 and id > %(id)s) as unnumbered,
+    sql = f"""
+        select (select max(position) from events where position < {FIRST_POSITION}) as last_of_first_release,
             (select position from events where id > %(id)s order by id limit 1) as position
     """
     (first,) = await session.rows(sql, {"id": some_id})
-    if first["unnumbered"]:
-        return Cursor(0, some_id)
     received = int(re.split("[^0-9a-f]", some_id)[0][:13].ljust(13, "0"), 16)
+    if received // 1000 <= (first["last_of_first_release"] or -1):
+        return Cursor(received // 1000)
     return Cursor(max(1, min(received, first["position"] or received) - _CLOCK_DIFFERENCE))
 
 

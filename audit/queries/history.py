@@ -4,7 +4,7 @@ from msgspec import Struct, structs
 
 from audit.database import Row, Session
 from audit.database.conditions import Conditions, clean_names, like_pattern
-from audit.database.fragments import erasure_of, is_fetched, of_event
+from audit.database.fragments import by_name, erasure_of, has_provider_id, in_name_order, is_fetched, of_event
 from audit.store.rejected_ids import unverified_id
 from backbone.model import ids
 from backbone.model.names import cleaned, spellings
@@ -92,12 +92,9 @@ class HistoryFilter(Struct, frozen=True, kw_only=True):
         where.add("e.outcome = ?", self.outcome)
         if self.provider_event_id is not None:
             given = [ids.storable(text) for text in spellings(self.provider_event_id)]
-            whole, start = where.parameter(given), where.parameter([text[:100] for text in given])
+            matches = [has_provider_id("e", f"{where.parameter(text)}::text") for text in given]
             unverified = where.parameter([unverified_id(text) for text in given])
-            where.require(f"""(
-                left(e.provider_event_id, 100) = any({start}::text[]) and e.provider_event_id = any({whole}::text[])
-                or e.unverified_ids && {unverified}::text[]
-            )""")
+            where.require(f"({' or '.join(matches)} or e.unverified_ids && {unverified}::text[])")
 
 
 async def events(
@@ -121,7 +118,11 @@ async def _choose_query(session: Session, wanted: HistoryFilter, page: "_EventPa
     if wanted.provider_event_id is not None:
         return page.sorting_all_matches()
     if wanted.status not in (None, "delivered"):
-        names = [wanted.destination] if wanted.destination else await _values(session, "deliveries", "destination")
+        names = (
+            [wanted.destination]
+            if wanted.destination
+            else await _values(session, "deliveries", "left(destination, 100)")
+        )
         return page.by_id() if names is None else page.by_deliveries(names)
     if wanted.outcome not in (None, "routed"):
         return page.by_outcome(str(wanted.outcome))
@@ -130,23 +131,27 @@ async def _choose_query(session: Session, wanted: HistoryFilter, page: "_EventPa
     if (types := await _indexed_types(session, wanted.type)) is not None:
         if wanted.source is not None and not await _has_sent(session, wanted.source, types):
             return page.by_outcome("duplicate")  # The table `types` has the type of every other event.
-        return page.by_column("left(e.type, 100)", types)
+        return page.by_name("e.type", types)
     if wanted.destination is not None:
         return page.by_deliveries([wanted.destination])
-    return page.by_id() if wanted.source is None else page.by_column("e.source", [wanted.source])
+    return page.by_id() if wanted.source is None else page.by_name("e.source", [wanted.source])
 
 
 class _EventPage:
     """Queries that all give the same page of events, each through another index.
 
-    `column = any(array[value]) order by column, id` forces the index on `(column, id)`: no other has that order.
+    `column = any(array[value]) order by column, id` forces an index on `(column, id)`: no other has that order.
     """
 
     def __init__(self, wanted: HistoryFilter, limit: int, before: str | None, after: str | None) -> None:
         self._wanted, self._before, self._after = wanted, before, after
         self.where = self._in_range(wanted.on_events())
         self._direction = "desc" if after is None else "asc"
-        self._page = f"{self._direction} limit {self.where.parameter(limit)}"
+        self._limit = f"limit {self.where.parameter(limit)}"
+        self._page = f"{self._direction} {self._limit}"
+        lowest = max(after or "", ids.first_id_at(wanted.since or 0))
+        highest = min(before or "g", "g" if wanted.until is None else ids.first_id_at(wanted.until))
+        self._bounds = [f"{self.where.parameter(bound)}::text" for bound in (lowest, highest)]
 
     def by_id(self) -> str:
         return f"select {EVENT} from events e where {self.where} order by e.id {self._page}"
@@ -155,12 +160,17 @@ class _EventPage:
         return f"select * from (select {EVENT} from events e where {self.where} offset 0) e order by id {self._page}"
 
     def by_outcome(self, outcome: str) -> str:
-        return self.by_column("e.outcome", [outcome], "e.outcome <> 'routed'")
-
-    def by_column(self, column: str, values: list[str], index_predicate: str = "true") -> str:
         query = f"""
-            select {EVENT} from events e where {column} = any(array[one.value]) and {index_predicate} and {self.where}
-            order by {column} {self._direction}, id {self._page}
+            select {EVENT} from events e where e.outcome = any(array[one.value]) and e.outcome <> 'routed'
+                and {self.where}
+            order by e.outcome {self._direction}, id {self._page}
+        """
+        return self._merged(query, [outcome])
+
+    def by_name(self, column: str, values: list[str]) -> str:
+        query = f"""
+            select {EVENT} from events e where {by_name(column, "one.value", "e.id", *self._bounds)} and {self.where}
+            order by {in_name_order(column, "e.id", self._direction)} {self._limit}
         """
         return self._merged(query, values)
 
@@ -176,23 +186,23 @@ class _EventPage:
         delivery.add("d.source = ?", wanted.source)
         delivery.add_period("d.id", wanted.since, wanted.until)
         if stored_status in (None, "delivered"):
-            column = "d.destination"
-            delivery.require("d.destination = any(array[one.value])")
+            order = in_name_order("d.destination", "d.id", self._direction)
+            delivery.require(by_name("d.destination", "one.value", "d.id", *self._bounds))
             delivery.add("d.status = ?", stored_status)
         else:
-            column = "d.status"
+            order = f"d.status {self._direction}, d.id {self._direction}"
             delivery.require("d.status <> 'delivered' and d.destination = one.value")
             delivery.add("d.status = any(array[?])", stored_status)
             delivery.add("coalesce(d.state = ?, false)", wanted.status)
         # Of an event's deliveries that match, only the first counts. Otherwise the page would come out short.
         return f"""
-            select e.* from delivery_states d,
+            select e.* from (select * from delivery_states d where {delivery} order by {order} offset 0) as d,
                 lateral (select {EVENT} from events e where e.id = d.event_id and {self._in_range(event)} limit 1) as e
-            where {delivery} and (d.replay = 0 or not exists (
+            where d.replay = 0 or not exists (
                 select from delivery_states x where x.id > d.event_id || '.' and x.id < d.id
                     and x.destination = d.destination {"and x.state = d.state" if wanted.status else ""}
-            ))
-            order by {column} {self._direction}, d.id {self._page}
+            )
+            order by {order} {self._limit}
         """
 
     def _in_range(self, where: Conditions) -> Conditions:
@@ -238,6 +248,7 @@ async def deliveries(session: Session, wanted: HistoryFilter, limit: int, *, bef
     """Newest first: with `until`, by their events' time. `before` is the id of the last one on the page before."""
     where = wanted.on_deliveries()
     if wanted.until is None:
+        where.add("left(d.destination, 100) = left(?, 100)", wanted.destination)  # For the index, if it is rare.
         where.add("(d.created_at, d.id) < ((select created_at from deliveries where id = ?), ?)", before)
         order = f"order by created_at desc, id desc limit {where.parameter(limit)}"
     else:  # An old event may be replayed at any time, so ordering by `created_at` would scan all newer deliveries.

@@ -84,6 +84,8 @@ async def alerts(session: Session, since: float, until: float) -> list[Row]:
 
 async def use_one_snapshot(transaction: Session) -> None:
     await transaction.execute("set transaction isolation level repeatable read, read only")
+    # Before the snapshot is taken, or a partition that retention rewrites meanwhile would look empty.
+    await transaction.execute("lock events, deliveries in access share mode")
 
 
 def _period(since: float, until: float) -> dict[str, float | str]:

@@ -30,7 +30,7 @@ group by 1
 # A retry waits until its time comes, unless it failed before the `retry-now` order of `released_at`.
 _STILL_WAITS = """
 next_at > now() and (released_at is null or created_at > to_timestamp(released_at) or exists (
-    select from attempts a
+    select from other_attempts a
     where a.delivery_id = d.id and a.outcome = 'retrying' and date_part('epoch', a.at) + a.duration > released_at
 ))
 """

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from typing import NamedTuple
 
 from audit.database import Database, Row, Session, as_json
-from audit.database.fragments import of_event
+from audit.database.fragments import has_id_like, has_provider_id, of_event
 from backbone.model import ids
 
 _PAGE = 10_000
@@ -22,8 +22,7 @@ insert into unwritten select u ->> 0, u ->> 1, u ->> 2, u ->> 3 from json_array_
 
 def _has_id(text: str) -> str:
     """True for the source's events with this id. "is true" keeps the planner off the index on `source`."""
-    return f"""left(e.provider_event_id, 100) = left({text}, 100)
-        and (e.provider_event_id = {text} and e.source = %(source)s) is true"""
+    return f"{has_provider_id('e', text)} and (e.source = %(source)s) is true"
 
 
 _KNOWN = f"""
@@ -32,13 +31,14 @@ where (select true from events e where {_has_id("asked.id")} limit 1)
 """
 
 _WITH_LEADING_ZEROS = f"""
-select provider_event_id from events padded
-where exists (select from listed where id ~ '^[0-9]+$')
-    and left(provider_event_id, 100) >= '0' and left(provider_event_id, 100) < '1'
-    and (source = %(source)s and provider_event_id ~ '^0[0-9]+$') is true
-    and ltrim(provider_event_id, '0') in (select id from listed)
-    and not exists (select from listed where id = provider_event_id)
-    and (select true from events e where {_has_id("ltrim(padded.provider_event_id, '0')")} limit 1) is null
+select padded.provider_event_id from listed l, lateral (
+    select provider_event_id from events e
+    where {has_id_like("e", "l.id")}
+        and (source = %(source)s and provider_event_id <> l.id and ltrim(provider_event_id, '0') = l.id) is true
+    offset 0
+) as padded
+where l.id ~ '^[0-9]+$' and padded.provider_event_id not in (select id from listed where id like '0%%')
+    and (select true from events e where {_has_id("l.id")} and padded.provider_event_id is not null limit 1) is null
 limit 1
 """
 
@@ -82,7 +82,7 @@ with new as (
     -- Without the copies of events that are already written.
     select distinct id from unwritten u where state = 'waiting' and not exists (
         select from claims c
-        where c.source = %(source)s and c.key in (u.key, u.key || %(separator)s || u.variant)
+        where c.id in (claim_id(%(source)s, u.key), claim_id(%(source)s, u.key || %(separator)s || u.variant))
             and (c.variant <> u.variant) is not true)
 ), rejected as (
     select unnest(unverified_ids) as id from events where outcome = 'rejected' and source = %(source)s
@@ -94,7 +94,7 @@ select l.id as provider_event_id,
         -- A claim outlives its event's history.
         when (
             select not exists (select from events where id = c.event_id) from claims c
-            where c.source = %(source)s and c.key = l.id
+            where c.id = claim_id(%(source)s, l.id)
         ) then 'unknown'
         when found.dropped then 'discarded'
         when l.id <> stored_key(%(source)s, l.id) then 'erased'

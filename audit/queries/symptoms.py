@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from audit.database import Session, as_json
-from audit.database.fragments import of_event
+from audit.database.fragments import RECORDED_BETWEEN, has_provider_id, of_event
 from audit.queries import following
 from audit.store.alerts import EventRef
 from backbone.config import ALERT_SOURCE
@@ -127,14 +127,14 @@ select count(distinct event_id) as count, coalesce(bool_or(waiting), false) as w
 from affected
 """
 _PAGE_END = f"""
-select position from events where position > %(after)s and position <= %(end)s
+select position from events where {RECORDED_BETWEEN}
 order by position offset {_NEW_EVENTS} limit 1
 """
-_NEW_ROWS = """
+_NEW_ROWS = f"""
 select source, coalesce(reason, '') as reason, count(*), min(id) as first, max(id) as last,
     extract(epoch from min(received_at))::float8 as since, extract(epoch from max(received_at))::float8 as until
-from (select * from events where position > %(after)s and position <= %(end)s offset 0) as new
-where {condition} group by 1, 2 order by 1, 2
+from (select * from events where {RECORDED_BETWEEN} offset 0) as new
+where {{condition}} group by 1, 2 order by 1, 2
 """
 # An envelope may hold escapes that jsonb refuses, so it is searched as text.
 _HEADER_NAMES = r"""
@@ -147,7 +147,7 @@ select id, extract(epoch from received_at)::float8 as at, reason, has_event_id, 
     has_event_id and not exists (
         select from unnest(unverified_ids) as claimed where (
             select true from events v
-            where left(v.provider_event_id, 100) = left(claimed, 100) and v.provider_event_id = claimed
+            where {has_provider_id("v", "claimed")}
                 and v.source || '' = e.source and v.outcome in ('routed', 'unrouted')
             limit 1
         ) is null

@@ -137,7 +137,7 @@ set (resend, body, other_version, problem, tries, due, arrived) = (
     excluded.resend, excluded.body, excluded.other_version, excluded.problem, 0, 0, false)
 where %(again)s
 """
-_CLAIMED = "(select true from claims c where (c.source, c.key) = (%(source)s, m.key) limit 1)"
+_CLAIMED = "(select true from claims c where c.id = claim_id(%(source)s, m.key) limit 1)"
 _SETTLE = f"""
 with here as (select key, tries from missed_events m where source = %(source)s and not arrived and {_CLAIMED}),
 by_themselves as (delete from missed_events where source = %(source)s and key in (select key from here where tries = 0))

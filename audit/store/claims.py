@@ -1,6 +1,7 @@
 """Fan-out's one statement: claim each event's key, store the event, and record its deliveries.
 
-A claim is a row in the one unique index that decides duplicates. An event can make three, in this order:
+A claim is a row in the one unique index that decides duplicates. It holds a hash of what is claimed, so an erasure
+leaves it as it is. An event can make three, in this order:
 
 1. Its nonce, if it has one. A later request with that nonce is a duplicate, and claims nothing else.
 2. Its key. The first event to claim it is delivered, and a later one of the same variant is its duplicate.
@@ -30,42 +31,41 @@ from providers import Fingerprints
 _STORE = f"""
 with batch as (
     select *, case when (select true from erased where id > 'key:' and id < 'key;' limit 1)
-        then stored_key(source, sent_key) else sent_key end as key
+        then stored_key(source, sent_key) else sent_key end as key,
+        claim_id(source, sent_key) as key_claim, claim_id(source, nonce) as nonce_claim
     from json_to_recordset(%(events)s::json) as b(
         n int, id text, source text, sent_key text, provider_id text, type text, at float8, verified boolean,
         secret text, size int, log_offset bigint, destinations text[], nonce text, variant text, content text,
-        first_variant text, first_content text)
+        first_variant text, first_content text, start int, envelope_size int)
 ), nonces as (
-    insert into claims (source, key, event_id, content)
-    select distinct on (source, nonce) source, nonce, id, content from batch where nonce is not null
-    order by source, nonce, n
-    on conflict (source, key) do update set event_id = claims.event_id
-    returning source, key as nonce, event_id, content
-), nonces_expire as (
-    insert into expiring_claims select event_id, source, nonce from nonces on conflict do nothing
+    insert into claims (id, event_id, content)
+    select distinct on (nonce_claim) nonce_claim, id, content from batch where nonce is not null order by nonce_claim, n
+    on conflict (id) do update set event_id = claims.event_id
+    returning id as nonce_claim, event_id, content
 ), after_nonces as (
     -- A forgery on another partition can be read first. It must not displace the request that arrived before it.
     select b.*, c.content as nonce_content,
         case when c.event_id < b.id or c.event_id > b.id and c.content = b.content then c.event_id end as replay_of
-    from batch b full join nonces c using (source, nonce)
+    from batch b full join nonces c using (nonce_claim)
 ), keys as (
-    insert into claims (source, key, event_id, variant, content)
-    select distinct on (source, key) source, key, id, variant, content from after_nonces where replay_of is null
-    order by source, key, n
-    on conflict (source, key) do update set event_id = claims.event_id
-    returning *
+    insert into claims (id, event_id, variant, content)
+    select distinct on (key_claim) key_claim, id, variant, content from after_nonces where replay_of is null
+    order by key_claim, n
+    on conflict (id) do update set event_id = claims.event_id
+    returning id as key_claim, event_id, variant, content
 ), after_keys as (
     select b.*, c.event_id as holder,
         coalesce(c.content, first_content, case when {is_fetched("c.event_id")} then b.content end) as holder_content,
-        case when replay_of is null and c.event_id <> b.id and b.variant <> coalesce(c.variant, first_variant)
-            then key || %(separator)s || b.variant end as variant_key
-    from after_nonces b full join keys c using (source, key)
+        key || suffix as variant_key, claim_id(source, key || suffix) as variant_claim
+    from after_nonces b full join keys c using (key_claim), lateral (
+        select case when replay_of is null and c.event_id <> b.id and b.variant <> coalesce(c.variant, first_variant)
+            then %(separator)s || b.variant end) as own(suffix)
 ), variants as (
-    insert into claims (source, key, event_id, variant, content)
-    select distinct on (source, variant_key) source, variant_key, id, variant, content from after_keys
-    where variant_key is not null order by source, variant_key, n
-    on conflict (source, key) do update set event_id = claims.event_id
-    returning source, key as variant_key, event_id, content
+    insert into claims (id, event_id, variant, content)
+    select distinct on (variant_claim) variant_claim, id, variant, content from after_keys
+    where variant_key is not null order by variant_claim, n
+    on conflict (id) do update set event_id = claims.event_id
+    returning id as variant_claim, event_id, content
 ), decided as (
     select b.*, nullif(winner, id) as duplicate_of,
         case when winner = id then case when destinations = '{{}}' then 'unrouted' else 'routed' end
@@ -75,26 +75,22 @@ with batch as (
         case when replay_of is not null then case when b.content <> nonce_content then 'reused_token' end
             when b.content <> winner_content then 'different_content' end as reason,
         coalesce({erasure_of("b.id")}, case when winner <> b.id then {erasure_of("winner")} end) as erasure
-    from after_keys b full join variants c using (source, variant_key),
+    from after_keys b full join variants c using (variant_claim),
         coalesce(replay_of, c.event_id, holder) as winner, coalesce(c.content, holder_content) as winner_content
 ), stored as (
     insert into events (id, received_at, log_offset, size, verified, source, outcome, type, provider_event_id, key,
         duplicate_of, reason, secret)
-    select id, to_timestamp(at), log_offset, size, verified, source, outcome, type,
-        case when erasure is null or key = sent_key then provider_id end,
-        coalesce(variant_key, key), duplicate_of, reason, secret
-    from decided
+    select id, to_timestamp(at), log_offset, size, verified, source, outcome, type, kept_id,
+        nullif(coalesce(variant_key, key), kept_id), duplicate_of, reason, secret
+    from decided, lateral (select case when erasure is null or key = sent_key then provider_id end) as it(kept_id)
     on conflict do nothing
     returning id
 ), new as (
     select * from decided where (id in (select id from stored)) is true  -- "is true" makes it a hash look-up.
 ), kept as (
-    -- The sub-selects hide the arrays' lengths, or every small batch would be planned anew.
     insert into bodies
-    select * from (
-        select unnest((select %(ids)b::text[])) as id, unnest((select %(envelopes)b::bytea[])),
-            unnest((select %(bodies)b::bytea[]))
-    ) as b where id <> all(array(select id from decided where erasure is not null))
+    select id, substr(%(records)b, start, envelope_size), substr(%(records)b, start + envelope_size, size)
+    from decided where erasure is null
     on conflict do nothing
 ), repeats as (
     -- The audit stage erases the rest: the batch that a repeat came in, and Kafka's copy.
@@ -160,8 +156,9 @@ from unnest(%(ids)b::text[], %(envelopes)b::bytea[]) as new(id, envelope) where 
 
 # With the limit it stays one index probe for each key, even if it was prepared while the table was empty.
 _CLAIMS = """
-select c.* from unnest((select %(sources)b::text[]), (select %(keys)b::text[])) as asked(source, key),
-    lateral (select * from claims where source = asked.source and key = asked.key limit 1) as c
+select asked ->> 0 as source, asked ->> 1 as key, c.event_id, c.variant, c.content
+from json_array_elements(%(asked)s::json) as asked,
+    lateral (select * from claims where id = claim_id(asked ->> 0, asked ->> 1) limit 1) as c
 """
 
 _STORED_EVENT = "select type, size, envelope, body from events left join bodies on event_id = id where id = %(id)s"
@@ -204,7 +201,8 @@ async def store(session: Session, batch: Sequence[Routed], read: Sequence[Record
 
 async def find_duplicates(session: Session, events: Sequence[tuple[Received, bytes]]) -> set[str]:
     """The ids of those that `store` would take for duplicates of stored events. It changes nothing."""
-    claims = await _claims(session, events)
+    if not (claims := await _claims(session, events)):
+        return set()
     firsts = await _missing_fingerprints(session, events, claims)
     found = set()
     for received, _ in events:
@@ -222,7 +220,7 @@ async def find_duplicates(session: Session, events: Sequence[tuple[Received, byt
 async def _store(
     session: Session, batch: Sequence[Routed], read: Sequence[Record], firsts: Mapping[str, Fingerprints]
 ) -> Row:
-    events = []
+    events, start = [], 1
     for n, (record, received, destinations, _) in enumerate(batch):
         event = received.event
         row: dict[str, Any] = {
@@ -238,7 +236,10 @@ async def _store(
             "size": len(record.body),
             "log_offset": record.offset,
             "destinations": destinations,
+            "start": start,
+            "envelope_size": len(record.envelope or b""),
         }
+        start += row["envelope_size"] + row["size"]
         if own := received.fingerprints:
             row["variant"], row["content"] = own.variant, own.content
             if own.nonce:
@@ -249,9 +250,8 @@ async def _store(
     parameters = {
         "events": as_json(events),
         "separator": ids.KEY_SEPARATOR,
-        "ids": [item.received.event.id for item in batch],
-        "envelopes": [item.record.envelope for item in batch],
-        "bodies": [item.record.body for item in batch],
+        # One value, because psycopg builds arrays in Python.
+        "records": b"".join(part for item in batch for part in (item.record.envelope or b"", item.record.body)),
         **positions.to_note((batch[0].record.topic, batch[0].record.partition), positions.runs(read)),
     }
     if ordered := [delivery for item in batch for delivery in item.ordered]:
@@ -269,7 +269,7 @@ async def _change_keys(session: Session, events: Sequence[Received], keys: Mappi
 
 
 def _keys(received: Received) -> list[str]:
-    """Every key that an event could claim."""
+    """What an event could claim: its key, its key with its variant, and its nonce."""
     key, own = received.event.key, received.fingerprints
     if own is None:
         return [] if key == received.event.id else [key]
@@ -277,10 +277,22 @@ def _keys(received: Received) -> list[str]:
 
 
 async def _claims(session: Session, events: Sequence[tuple[Received, bytes]]) -> dict[tuple[str, str], Row]:
-    asked = [(received.event.source, key) for received, _ in events for key in _keys(received)]
-    parameters = {"sources": [source for source, _ in asked], "keys": [key for _, key in asked]}
-    rows = await session.rows(_CLAIMS, parameters, prepare=True) if asked else []
-    return {(row["source"], row["key"]): row for row in rows}
+    """The claims that these events could meet. A variant has one only if another holds its key, which is rare."""
+
+    async def find(asked: list[tuple[str, str]]) -> dict[tuple[str, str], Row]:
+        rows = await session.rows(_CLAIMS, {"asked": as_json(asked)}, prepare=True) if asked else []
+        return {(row["source"], row["key"]): row for row in rows}
+
+    keys = [(received, _keys(received)) for received, _ in events]
+    found = await find([(it.event.source, key) for it, own in keys for key in own[::2]])
+    variants = [
+        (it.event.source, own[1])
+        for it, own in keys
+        if it.fingerprints
+        and (held := found.get((it.event.source, own[0])))
+        and held["variant"] != it.fingerprints.variant
+    ]
+    return found | await find(variants)
 
 
 async def _missing_fingerprints(

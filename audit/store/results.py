@@ -7,6 +7,7 @@ from audit.database.fragments import SPENT_ATTEMPT, erasure_of, of_event, status
 from audit.store import rejected_ids, set_aside
 from audit.store.rejected_ids import Providers
 from backbone.kafka.client import Record
+from backbone.model import ids
 from backbone.model.records import Action, Attempt, DeadLetter, OtherRequest, Refusals, SetAside
 
 _ADD_TO_TALLY = """
@@ -14,7 +15,34 @@ on conflict (minute, kind, name, label) do update set count = tallies.count + ex
     total = tallies.total + excluded.total, last_at = greatest(tallies.last_at, excluded.last_at)
 """
 
-_IS_ERASED = f"""coalesce({erasure_of("delivery_id")}, {erasure_of("split_part(delivery_id, '.', 1)")}) is not null"""
+
+def _is_erased(delivery_id: str) -> str:
+    event_id = f"split_part({delivery_id}, '.', 1)"
+    return f"coalesce({erasure_of(delivery_id)}, {erasure_of(event_id)}) is not null"
+
+
+_IS_ERASED = _is_erased("delivery_id")
+
+# The attempts are an object by delivery id, so there is no join to plan badly.
+_FIRST_SUCCESSES = f"""
+with stored as (
+    update deliveries d set status = 'delivered', attempts = 1,
+        (first_attempt, attempted_at, first_duration, first_status, first_response) = (
+            select it ->> 0, to_timestamp((it -> 1)::float8), (it -> 2)::real, (it ->> 3)::smallint,
+                case when it ->> 4 <> '' and not {_is_erased("d.id")} then decode(it ->> 4, 'base64') end
+            from (select %(attempts)s::jsonb -> d.id offset 0) as found(it))
+    where id = any(%(ids)b) and coalesce(status = 'pending' and attempted_at is null, false)
+        and (select true from other_attempts where delivery_id = d.id limit 1) is null
+    returning first_attempt, destination, attempted_at, first_duration
+), tallied as (
+    insert into tallies
+    select date_trunc('minute', attempted_at), 'destination', destination, 'delivered', count(*), sum(first_duration),
+        max(attempted_at)
+    from stored group by 1, 3 order by 1, 3
+    {_ADD_TO_TALLY}
+)
+select json_agg(first_attempt) from stored
+"""
 
 _ATTEMPTS = f"""
 with batch as (
@@ -26,10 +54,10 @@ with batch as (
         json_array_elements_text(%(responses)s::json)
     ) as b(id, delivery_id, destination, number, at, duration, outcome, status, error, next_at, response)
 ), stored as (
-    insert into attempts
+    insert into other_attempts
     select delivery_id, id, to_timestamp(at), duration, number, status, outcome, kept,
         case when response is not null and not {_IS_ERASED} then decode(response, 'base64') end
-    from batch
+    from batch where id is distinct from (select first_attempt from deliveries d where d.id = delivery_id)
     on conflict do nothing
     returning id
 ), new as (
@@ -145,8 +173,17 @@ on conflict do nothing
 
 
 async def store_attempts(session: Session, batch: Sequence[tuple[Record, Attempt]]) -> None:
-    attempts, responses = [attempt for _, attempt in batch], [record.body or None for record, _ in batch]
-    await session.execute(_ATTEMPTS, {"attempts": as_json(attempts), "responses": as_json(responses)})
+    """A success at the first attempt goes into its delivery's row, and any other attempt into a row of its own."""
+    firsts = {
+        it.delivery_id: (it.id, ids.as_in_id(it.at), it.duration, it.status, record.body)
+        for record, it in batch
+        if (it.outcome, it.number, it.error) == ("delivered", 1, None) and it.id.startswith(ids.first_id_at(it.at))
+    }
+    stored = firsts and await session.value(_FIRST_SUCCESSES, {"ids": list(firsts), "attempts": as_json(firsts)})
+    done = set(stored or ())
+    if others := [(record, attempt) for record, attempt in batch if attempt.id not in done]:
+        attempts, responses = [attempt for _, attempt in others], [record.body or None for record, _ in others]
+        await session.execute(_ATTEMPTS, {"attempts": as_json(attempts), "responses": as_json(responses)})
 
 
 async def store_dead_letters(session: Session, batch: Sequence[tuple[Record, DeadLetter]]) -> None:

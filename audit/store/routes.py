@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from audit.database import Row, Session, as_json
-from audit.database.fragments import of_event
+from audit.database.fragments import RECORDED_BETWEEN, by_name, in_name_order, of_event
 from backbone.config import ALERT_SOURCE
 
 KEPT = 20
@@ -61,7 +61,7 @@ select source, type, verified, destinations, count(*), min(id) as first,
     extract(epoch from min(received_at))::float8 as since, extract(epoch from max(received_at))::float8 as until
 from (
     select id, source, {_TYPE} as type, verified, received_at, array({_SENT_TO} and replay = 0 order by 1) destinations
-    from (select * from events where position > %(after)s and position <= %(end)s offset 0) as e
+    from (select * from events where {RECORDED_BETWEEN} offset 0) as e
     where outcome in ('routed', 'unrouted') and source <> '{ALERT_SOURCE}'
     offset 0
 ) as new
@@ -89,8 +89,9 @@ _STORED = f"""
 select id, {_TYPE} as type, verified, array({_SENT_TO}) as destinations,
     array({_SENT_TO} and replay > 0) as replayed_to
 from events e
-where source = any(array[%(source)s]) and id between %(first)s and %(last)s and outcome in ('routed', 'unrouted')
-order by source, id limit {PAGE}
+where {by_name("source", "%(source)s", "id", "%(first)s", "%(last)s")}
+    and id between %(first)s and %(last)s and outcome in ('routed', 'unrouted')
+order by {in_name_order("source", "id")} limit {PAGE}
 """
 _SAMPLE_BODIES = f"""
 select b.* from (

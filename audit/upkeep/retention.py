@@ -1,19 +1,20 @@
 """Deletes old rows in small batches, sparing whatever belongs to unfinished work.
 
 Ids sort by time, so each table is its own queue: a pass starts at the oldest row that is left, and stops at the first
-that is too young. Only what was spared is looked at twice.
+that is too young. Only what was spared is looked at twice. Where a whole partition can go, it goes first.
 """
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from audit.database import Database, Row
-from audit.database.fragments import of_event
+from audit.database.fragments import by_name, in_name_order, of_event
 from audit.ledger import slices
 from audit.store import outbox
+from audit.upkeep import partitioning
+from audit.upkeep.sparing import FINISHED, LONG_FINISHED
 from backbone.config.settings import DAY, Retention
 from backbone.model import ids
 
@@ -24,18 +25,7 @@ _SWEEP_EVERY = 3600
 _SWEEP_REST = 10
 """However short `keep_bodies` is, sweeps take at most one part in this many of the time."""
 
-
-# Each look-up is a subquery with a limit, so that it stays an index probe whatever the statistics say.
-# What the ledger would report counts as unfinished: deleting it would hide the loss.
-_FINISHED = f"""
-(select true from deliveries d where {of_event("d.id", "old.id")} and (
-    d.status in ('pending', 'retrying')
-    or d.status = 'dead' and (select true from dead_letters l where l.delivery_id = d.id) is null) limit 1) is null
-and (select true from unresolved_dead_letters l where {of_event("l.delivery_id", "old.id")} limit 1) is null
-and (select true from outbox o where {of_event("o.delivery_id", "old.id")} limit 1) is null
-and ((select true from deliveries d where {of_event("d.id", "old.id")} limit 1)
-    or (select outcome from events e where e.id = old.id) is distinct from 'routed')
-"""
+_CLAIM_PAGES = 256
 
 
 def _old(table: str, column: str, condition: str = "true") -> str:
@@ -44,66 +34,57 @@ def _old(table: str, column: str, condition: str = "true") -> str:
         order by {column} limit {_BATCH})"""
 
 
+def _delete(table: str, column: str, found: str) -> str:
+    """The bounds keep it from looking in younger partitions."""
+    return f"delete from {table} where {column} < %(before)s and {column} = any(array({found}))"
+
+
 def _belonging(table: str, column: str) -> str:
-    """By the rows' addresses, found event by event: a join on a range could be planned as a scan of the table."""
-    found = f"select ctid from {table} where {of_event(column, 'old.id')} offset 0"
-    return f"delete from {table} where ctid = any(array(select r.ctid from gone old, lateral ({found}) as r))"
+    """Found event by event: a join on a range could be planned as a scan of the table."""
+    found = f"select {column} from {table} where {of_event(column, 'old.id')} offset 0"
+    return _delete(table, column, f"select r.* from gone old, lateral ({found}) as r")
 
 
 _RESULT = "select max(id) as last, count(*) as seen, (select count(*) from gone) as deleted from old"
 
 _BODIES = f"""
 with {_old("bodies", "event_id")},
-gone as (delete from bodies where event_id = any(array(select id from old where {_FINISHED})) returning 1)
+gone as ({_delete("bodies", "event_id", f"select id from old where {FINISHED}")} returning 1)
 {_RESULT}
 """
 
 _BODIES_OF_SOURCE = f"""
 with old as materialized (
-    -- With the array and this order, only the index of (source, id) fits.
-    select id from events where source = any(array[%(source)s]) and id > %(after)s and id < %(before)s
-    order by source, id limit {_BATCH}
+    select id from events
+    where {by_name("source", "%(source)s", "id", "%(after)s", "%(before)s")} and id > %(after)s and id < %(before)s
+    order by {in_name_order("source", "id")} limit {_BATCH}
 ), stored as materialized (select id from old where (select true from bodies where event_id = old.id)),
-gone as (delete from bodies where event_id = any(array(select id from stored old where {_FINISHED})) returning 1)
+gone as ({_delete("bodies", "event_id", f"select id from stored old where {FINISHED}")} returning 1)
 {_RESULT}
 """
 
 _UNVERIFIED = f"""
 with {_old("events", "id", "outcome <> 'routed' and outcome = %(outcome)s")},
-gone as (delete from events where id = any(array(select id from old)) returning id),
-their_bodies as (delete from bodies where event_id = any(array(select id from gone)))
+gone as ({_delete("events", "id", "select id from old")} returning id),
+their_bodies as ({_delete("bodies", "event_id", "select id from gone")})
 {_RESULT}
 """
 
 _HISTORY = f"""
 with {_old("events", "id")},
-gone as (
-    delete from events where id = any(array(
-        select id from old where {_FINISHED} and (
-            select true from deliveries d where {of_event("d.id", "old.id")}
-                and d.attempted_at > to_timestamp(%(cutoff)s) limit 1) is null))
-    returning id, source, key, outcome
-),
-their_bodies as (delete from bodies where event_id = any(array(select id from gone))),
+gone as ({_delete("events", "id", f"select id from old where {LONG_FINISHED}")} returning id),
+their_bodies as ({_delete("bodies", "event_id", "select id from gone")}),
 their_deliveries as ({_belonging("deliveries", "id")}),
-their_attempts as ({_belonging("attempts", "delivery_id")}),
-their_letters as ({_belonging("dead_letters", "delivery_id")}),
-their_claims as (
-    insert into expiring_claims select id, source, key from gone where outcome in ('routed', 'unrouted')
-    on conflict do nothing
-)
+their_attempts as ({_belonging("other_attempts", "delivery_id")}),
+their_letters as ({_belonging("dead_letters", "delivery_id")})
 {_RESULT}
 """
 
+_CLAIMS_ARE_DUE = "update claims_expired set cutoff = %(cutoff)s where abs(cutoff - %(cutoff)s) > %(slack)s"
 _CLAIMS = f"""
-with {_old("expiring_claims", "event_id")},
-gone as (delete from expiring_claims where event_id = any(array(select id from old)) returning *),
-freed as (
-    delete from claims where ctid = any(array(
-        select (select ctid from claims c where (c.source, c.key, c.event_id) = (g.source, g.key, g.event_id))
-        from gone g))
-)
-{_RESULT}
+delete from claims c
+where ctid >= format('(%%s,0)', %(page)s)::tid and ctid < format('(%%s,0)', %(page)s + {_CLAIM_PAGES})::tid
+    and event_id < %(before)s and (select true from events where id = c.event_id) is null
 """
 
 
@@ -142,8 +123,7 @@ def rules(retention: Retention) -> Iterator[Rule]:
     yield Rule("handshakes", retention.rejected, _UNVERIFIED, "handshake")
     yield Rule("bodies", retention.bodies, _BODIES)
     yield Rule("events", history, _HISTORY)
-    yield Rule("claims", max(history, CLAIMS_AT_LEAST), _CLAIMS)
-    yield Rule("stray attempts", history, _orphans("attempts"))
+    yield Rule("stray attempts", history, _orphans("other_attempts"))
     yield Rule("stray letters", history, _orphans("dead_letters", "resolution is not null"))
     # A row counts a whole minute, and the budgets for rejected requests are read from the tallies.
     counts = max(history, retention.rejected) + 60
@@ -164,6 +144,7 @@ class Pass(NamedTuple):
 async def expire(database: Database, retention: Retention, now: float) -> Pass:
     deleted, seen = Counter[str](), 0
     await slices.expiring(database, ids.first_id_at(max(0, now - retention.history)))
+    await partitioning.empty_expired(database, retention, now)
     for rule in rules(retention):
         if (cutoff := now - rule.age) <= 0:
             continue
@@ -171,7 +152,22 @@ async def expire(database: Database, retention: Retention, now: float) -> Pass:
         async for batch in _batches(database, rule.sql, parameters):
             deleted[rule.name] += batch["deleted"]
             seen += batch["seen"]
-    return Pass(+deleted, seen - deleted.total())
+    spared = seen - deleted.total()
+    await partitioning.drop_expired(database, retention, now)
+    deleted["claims"] = await _expire_claims(database, max(retention.history, CLAIMS_AT_LEAST), now)
+    return Pass(+deleted, spared)
+
+
+async def _expire_claims(database: Database, age: float, now: float) -> int:
+    """They have no index by time, so the whole table is read, but only 32 times in a claim's life."""
+    cutoff, deleted = now - age, 0
+    if cutoff <= 0 or not await database.execute(_CLAIMS_ARE_DUE, {"cutoff": cutoff, "slack": age / 32}):
+        return 0
+    for page in range(0, await database.value("select pg_relation_size('claims') / 8192"), _CLAIM_PAGES):
+        started = time.monotonic()
+        deleted += await database.execute(_CLAIMS, {"page": page, "before": ids.first_id_at(cutoff)})
+        await partitioning.rest(started)
+    return deleted
 
 
 class SourceBodies:
@@ -214,4 +210,4 @@ async def _batches(database: Database, sql: str, parameters: dict[str, Any]) -> 
         if batch["seen"] < _BATCH:
             return
         parameters = parameters | {"after": batch["last"]}
-        await asyncio.sleep(min(1.0, time.monotonic() - started))  # Intake keeps half of the database's time.
+        await partitioning.rest(started)

@@ -145,6 +145,7 @@ def test_a_stored_backup_is_loaded_whole(new_gateway):
     gateway = new_gateway()
     tables = inside(gateway, load_backup).tables
     assert tables["events"].rows
+    del tables["expiring_claims"]  # A queue of retention's own, which it no longer needs.
     assert {name: len(gateway.sql(f"select from {name}")) for name in tables} == {
         name: it.rows for name, it in tables.items()
     }

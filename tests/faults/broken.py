@@ -19,7 +19,7 @@ def plan(breakage):
 def prepare(breakage, gateway):
     if breakage == "no-unique-index":
         gateway.run("migrate")
-        gateway.sql("alter table claims drop constraint claims_pkey; create index on claims (source, key)")
+        gateway.sql("alter table claims drop constraint claims_pkey; create index on claims (id)")
 
 
 def _commit_first():
@@ -49,7 +49,7 @@ def _no_unique_index():
     """PostgreSQL would refuse the statements that count on the index, and nothing would be delivered at all."""
     from audit.store import claims
 
-    claims._STORE, found = re.subn(r"on conflict \(source, key\) do [^\n]*", "", claims._STORE)
+    claims._STORE, found = re.subn(r"on conflict \(id\) do [^\n]*", "", claims._STORE)
     assert found
 
 

@@ -4,9 +4,6 @@ alter table claims add column variant text collate "C", add column content text 
 -- An event can hold a claim on its nonce beside the one on its key.
 alter table expiring_claims drop constraint expiring_claims_pkey, add primary key (event_id, key);
 
--- A duplicate need not have the provider event id of its original.
-create index events_by_original on events (duplicate_of) where duplicate_of is not null;
-
 -- The rest gives events whose bodies are still kept the claims that they would make today. Providers' presets are
 -- not known here, so some of these claims are never asked for. They expire with their events.
 create function fingerprint(data bytea) returns text language sql immutable strict

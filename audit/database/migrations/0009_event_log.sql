@@ -1,8 +1,6 @@
--- No table is rewritten here. `events` is read once for each of its two new indexes.
-
 -- The order in which events were recorded.
 -- Ids follow the order of arrival, and events commit in another order. `position` lets a reader follow the log and miss
--- nothing. The rows of one statement share a position. Rows from before this migration have position 0.
+-- nothing. The rows of one statement share a position. Rows from before this migration come first.
 --
 -- A position is the time in microseconds, or the last position plus one if that is greater. So positions grow when the
 -- clock steps back, and also when a restored backup sets the sequence back.
@@ -10,7 +8,6 @@ create sequence event_positions minvalue 1000000000000000;
 
 alter table events add column position bigint not null default 0;
 alter table events alter position set default currval('event_positions');
-create index events_by_position on events (position, id);
 
 create function take_event_position() returns trigger language plpgsql as $$
 begin
@@ -26,8 +23,6 @@ begin
         return null;
     end;
 end $$;
-
-create trigger take_position before insert on events for each statement execute function take_event_position();
 
 -- Every row up to this position that will ever exist is visible to the next statement. Only a transaction that has
 -- inserted events holds it back. The sequence must be read before the locks.
@@ -45,7 +40,6 @@ end $$;
 -- The provider's event ids in a rejected request.
 -- Anyone can write any id there, so they are kept apart from `provider_event_id`. Null until the request has been read.
 alter table events add column unverified_ids text[] collate "C";
-create index events_by_unverified_id on events using gin (unverified_ids) where unverified_ids is not null;
 
 -- What became of a delivery.
 -- `state` is the status that operators see. It is `replayed` for a dead or discarded delivery that has been replayed,

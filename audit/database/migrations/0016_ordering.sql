@@ -10,8 +10,3 @@ alter table outbox set (autovacuum_vacuum_scale_factor = 0.02);
 
 -- Set when the delivery leaves the outbox. From then until it ends, it holds its key.
 alter table deliveries add column order_key text collate "C", add column order_time float8;
--- A query that uses these expressions can use no other index, so a plan made for an empty table stays good.
-create index deliveries_holding_keys on deliveries ((destination || ' ' || order_key))
-where order_key is not null and (status in ('pending', 'retrying', 'dead')) is true;
-create index deliveries_by_order_time on deliveries ((destination || ' ' || order_key), order_time)
-where order_time is not null;

@@ -1,7 +1,7 @@
 import click
 
 from audit.database.migrate import migrate
-from hookyard.cli import context, options, terminal
+from hookyard.cli import context, options, progress, terminal
 from hookyard.operations.operator import Operator
 
 
@@ -10,7 +10,7 @@ from hookyard.operations.operator import Operator
 @context.with_exact_operator
 async def command(operator: Operator, as_json: bool) -> None:
     """Bring the tables up to date and make the topics. The stages also do this as they start."""
-    applied = await migrate(operator.database)
+    applied = await migrate(operator.database, progress.reporter())
     await operator.ensure_topics()
     topics = [spec.name for spec in operator.connections.topics.needed(operator.config)]
     if as_json:

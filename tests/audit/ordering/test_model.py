@@ -143,7 +143,7 @@ def url(servers):
 @pytest.fixture
 async def database(url):
     async with Database(url) as database:
-        tables = "claims", "events", "bodies", "deliveries", "attempts", "dead_letters", "outbox", "positions"
+        tables = "claims", "events", "bodies", "deliveries", "other_attempts", "dead_letters", "outbox", "positions"
         await database.execute(";".join(f"delete from {table}" for table in tables))
         yield database
 

@@ -9,7 +9,7 @@ import pytest
 from audit.database import Database
 from audit.database import migrate as migrations
 from audit.database.migrate import known, migrate
-from audit.queries import following
+from audit.queries import following, symptoms
 from audit.queries.following import Cursor
 from audit.queries.history import HistoryFilter
 from backbone.model import ids
@@ -116,15 +116,15 @@ async def test_a_time_or_a_filter_chooses_where_to_begin(database):
     assert (await read(database, str(Cursor())))[0] == [*recent, *sorted(older)]
 
 
-async def test_events_from_before_the_migration_come_first_and_their_table_is_not_rewritten(servers, monkeypatch):
-    file = "select pg_relation_filenode('events')::bigint"
+async def test_events_from_before_the_migration_come_first(servers, monkeypatch):
     async with Database(servers.new_database()) as database:
         with monkeypatch.context() as patch:
             patch.setattr(migrations, "known", lambda: {name: sql for name, sql in known().items() if name < "0007"})
             await migrate(database)
-        old, before = await record(database, 30, 20, 10), await database.value(file)
+        old = await record(database, 30, 20, 10)
         await migrate(database)
         new = await record(database, 25)
-        assert await database.value(file) == before
         assert (await read(database, "0"))[0] == old + new
         assert (await read(database, old[1]))[0] == [old[2], *new]
+        assert (await read(database, old[1][:13]))[0] == old[1:]
+        assert (await symptoms.new_accepted(database, 0))[1][0].count == len(new), "the old ones are no news"

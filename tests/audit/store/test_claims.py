@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from audit.database import Database, migrate
+from audit.database.fragments import EVENT_KEY
 from audit.store import claims, outbox
 from audit.store.batches import write_batch
 from audit.store.claims import Routed
@@ -92,7 +93,7 @@ async def store(database, *batch):
         keys.update({received.event.id: received.event.key for _, received in read})
 
     assert await write_batch(batch, records.read_received, write) == {}
-    sql = "select id, outcome, reason, key, envelope from events join bodies on event_id = id"
+    sql = f"select id, outcome, reason, {EVENT_KEY} as key, envelope from events e join bodies on event_id = id"
     rows = {row["id"]: row for row in await database.rows(sql)}
     for record in batch:
         assert keys[record.id] == rows[record.id]["key"] == records.read_received(rows[record.id]["envelope"]).event.key
@@ -238,7 +239,9 @@ async def test_a_look_up_that_was_prepared_on_an_empty_table_uses_the_index(data
     async with database.transaction() as session:
         await session.execute("set local plan_cache_mode = force_generic_plan")
         await claims.find_duplicates(session, [(record.received, record.body)])
-        await session.execute("insert into claims select 'github', n, n from generate_series(1, 5000) n")
+        await session.execute(
+            "insert into claims select claim_id('github', n::text), n from generate_series(1, 5000) n"
+        )
         await claims.find_duplicates(session, [(record.received, record.body)])
 
         read = "select seq_tup_read + pg_stat_get_xact_tuples_returned('claims_pkey'::regclass)"

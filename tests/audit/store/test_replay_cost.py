@@ -28,7 +28,8 @@ from new
 """
 
 READ = """
-select relname, sum(pg_stat_get_xact_tuples_returned(part.oid))::int as rows
+select coalesce(pg_partition_root(t.oid), t.oid)::text as relname,
+    sum(pg_stat_get_xact_tuples_returned(part.oid))::int as rows
 from pg_class t, lateral (select t.oid union select indexrelid from pg_index where indrelid = t.oid) as part
 where relnamespace = 'hookyard'::regnamespace and relkind = 'r' group by 1
 """

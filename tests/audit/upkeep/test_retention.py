@@ -25,12 +25,12 @@ event as (
     insert into bodies select id, '', (select string_agg(sha256((id || n)::bytea), '') from generate_series(1, 60) n)
     from new
 ), claim as (
-    insert into claims select 'shop', id, id from new where %(outcome)s in ('routed', 'unrouted')
+    insert into claims select claim_id('shop', id), id from new where %(outcome)s in ('routed', 'unrouted')
 ), delivery as (
     insert into deliveries (id, event_id, destination, source, status, attempted_at)
     select id || '.crm', id, 'crm', 'shop', %(status)s, to_timestamp(%(at)s) from new where %(status)s::text is not null
 )
-insert into attempts (delivery_id, id, at, duration, number, outcome)
+insert into other_attempts (delivery_id, id, at, duration, number, outcome)
 select id || '.crm', id, to_timestamp(%(at)s), 0, 1, 'retrying' from new where %(status)s::text is not null
 """
 _LETTER = """
@@ -148,7 +148,7 @@ async def test_counts_actions_alerts_and_dismissed_records_expire_too(database):
             insert into tallies select at, 'source', 'shop', 'routed', 1, 1, at from {at};
             insert into refusals select at, 'one', 'shop', 503, 1 from {at};
             insert into actions select '{age}', at, 'cli', 'pause', 'crm' from {at};
-            insert into attempts select '0{age}', '', at, 0, 1, 200, 'delivered' from {at};
+            insert into other_attempts select '0{age}', '', at, 0, 1, 200, 'delivered' from {at};
             insert into alerts select '{age}', '', at, '', '', '', {closed}, '{{}}', true from {at};
             insert into set_aside select '{age}', 0, 0, at, '', '', '', {closed} from {at}
         """)
@@ -170,9 +170,9 @@ async def test_disk_use_levels_off(database):
         await add(database, 0, count=200, now=NOW + day * DAY)
         await retention.expire(database, Retention(bodies=five_days, history=five_days), NOW + day * DAY)
         await older_transactions_ended(database)
-        await database.execute("vacuum bodies, events, deliveries, attempts")
-        tables = "unnest('{bodies,events,deliveries,attempts}'::regclass[]) as t"
-        sizes.append(await database.value(f"select sum(pg_total_relation_size(t))::bigint from {tables}"))
+        await database.execute("vacuum bodies, events, deliveries, other_attempts")
+        tables = "unnest('{bodies,events,deliveries,other_attempts}'::regclass[]) as t, pg_partition_tree(t)"
+        sizes.append(await database.value(f"select sum(pg_total_relation_size(relid))::bigint from {tables}"))
     assert sizes[-1] < 1.15 * sizes[14], sizes
 
 

@@ -71,7 +71,7 @@ from (
     where outcome = 'routed'
 ) as routed order by 1;
 
-insert into attempts (delivery_id, id, at, duration, number, status, outcome, error)
+insert into other_attempts (delivery_id, id, at, duration, number, status, outcome, error)
 select id, event_id || number, created_at, 0.01 * length(destination) + random() / 20, number,
     case when last_error is null then 200 else 503 end,
     case when last_error is null then 'delivered' when number < 5 then 'retrying' else 'dead' end, last_error

@@ -84,7 +84,9 @@ def plant(gateway):
     gateway.wait_for_rows("select from events where outcome in ('rejected', 'batch', 'duplicate')", 3)
     gateway.wait_for_rows("select from alerts where type = 'delivery.dead_lettered' and subject = 'dying'")
     # As an earlier release wrote it.
-    gateway.sql("update attempts set error = %s where delivery_id like '%%.late'", f"HTTP 302 Found: to /{MARKER}")
+    gateway.sql(
+        "update other_attempts set error = %s where delivery_id like '%%.late'", f"HTTP 302 Found: to /{MARKER}"
+    )
     wait_until_committed(gateway, *TOPICS)
     return first
 
@@ -139,8 +141,9 @@ def test_a_marker_is_erased_everywhere_and_nothing_brings_it_back(new_gateway, s
     sent = len(sink.calls)
 
     assert in_tables(gateway, TRACE) >= {
-        *("bodies.body", "bodies.envelope", "attempts.response", "attempts.error", "dead_letters.response"),
-        *("events.provider_event_id", "events.unverified_ids", "claims.key", "dead_letters.job_id", "set_aside.body"),
+        *("bodies.body", "bodies.envelope", "other_attempts.response", "other_attempts.error"),
+        *("deliveries.first_response", "dead_letters.response"),
+        *("events.provider_event_id", "events.unverified_ids", "dead_letters.job_id", "set_aside.body"),
         *("outbox.order_key", "deliveries.order_key", "missed_events.body", "actions.subject"),
     }
     assert in_spool(gateway, TRACE) and answers(gateway)

@@ -16,7 +16,8 @@ def _holds(content, trace):
 
 
 def in_tables(gateway, trace):
-    tables = [row["tablename"] for row in gateway.sql("select tablename from pg_tables where schemaname = 'hookyard'")]
+    sql = "select relname from pg_class where relnamespace = 'hookyard'::regnamespace and relkind in ('r', 'p')"
+    tables = [row["relname"] for row in gateway.sql(f"{sql} and not relispartition")]
     return {
         f"{table}.{column}"
         for table in tables
