@@ -1,15 +1,13 @@
 """How many replays may wait on a destination's topic: enough to keep it busy, and too few to hold up live events."""
 
+import math
 from collections import deque
 from collections.abc import Collection, Iterable
 
 from backbone.config import Destination
 
-_AHEAD = 0.6
-"""Seconds of work that a destination is given in advance, and so about the most that a live event waits.
-
-It must exceed the time in which an attempt reaches PostgreSQL, or the destination would idle meanwhile.
-"""
+_AHEAD = 0.5
+"""Seconds of work that a destination is given in advance, and so about the most that a live event waits."""
 _MOST = 2000
 _FORGET_AFTER = 300.0
 """Seconds. A replay that is never attempted must not stop the others for good."""
@@ -25,14 +23,19 @@ class Pace:
         self.waiting: dict[str, float] = {}
         """When each replay that has no attempt yet was sent."""
         self._attempted: deque[tuple[float, int]] = deque()
+        self._quickest = math.inf
+        """From sending a replay to seeing its attempt. For this long it is under way, and in nobody's way."""
 
     def note_sent(self, delivery_ids: Iterable[str], now: float) -> None:
         self.waiting |= dict.fromkeys(delivery_ids, now)
 
     def note_unattempted(self, delivery_ids: Collection[str], now: float) -> None:
         """The rest of `waiting` have been attempted."""
-        self._attempted.append((now, len(self.waiting) - len(delivery_ids)))
-        while self._attempted[0][0] < now - _AHEAD:
+        took = [now - self.waiting[name] for name in self.waiting.keys() - delivery_ids]
+        self._quickest = min([self._quickest, *took])
+        if took:
+            self._attempted.append((now, len(took)))
+        while self._attempted and self._attempted[0][0] < now - self._quickest - _AHEAD:
             self._attempted.popleft()
         self.waiting = {name: at for name in delivery_ids if now - (at := self.waiting[name]) < _FORGET_AFTER}
 
