@@ -104,22 +104,21 @@ async def plan_replays(
     progress: Callable[[int], None] = lambda _: None,
 ) -> int:
     """Record a replay for each open letter that matches, and return how many. Call `outbox.lock` first."""
-    planned, after = 0, ""
-    while limit is None or planned < limit:
-        where = wanted.conditions()
-        if on_topic is not None:
-            where.require(_body_kept(where, on_topic))
-        where.add("destination = any(?::text[])", destinations)
-        where.add("delivery_id > ?", after)
-        sql = f"""
-            select delivery_id, event_id, source, destination, refilter from open_dead_letters l where {where}
-            order by delivery_id limit {where.parameter(limit or _PAGE)}
-        """
-        if not (rows := await session.rows(sql, where.parameters)):
-            break
-        letters = (outbox.Replay(row["event_id"], row["source"], row["destination"], row["refilter"]) for row in rows)
-        planned, after = planned + len(await outbox.plan(session, letters, job, new_key)), rows[-1]["delivery_id"]
+    where, planned = wanted.conditions(), 0
+    if on_topic is not None:
+        where.require(_body_kept(where, on_topic))
+    where.add("destination = any(?::text[])", destinations)
+    # One pass: with statistics from before an outage, a query for each page would sort all the letters each time.
+    # No index has this order, so the first fetch reads them all, and the outbox is not searched while it fills.
+    sql = f"""
+        declare letters no scroll cursor for
+        select event_id, source, destination, refilter from open_dead_letters l where {where} order by delivery_id || ''
+    """
+    await session.execute(sql, where.parameters)
+    while (limit is None or planned < limit) and (rows := await session.rows(f"fetch {limit or _PAGE} letters")):
+        planned += len(await outbox.plan(session, (outbox.Replay(**row) for row in rows), job, new_key))
         progress(planned)
+    await session.execute("close letters")
     return planned
 
 

@@ -40,11 +40,12 @@ where delivery_id = any(array(
 
 _LOCK = "select pg_advisory_xact_lock(hashtext('hookyard replays'))"
 
+# "offset 0" keeps the planner from reading the whole outbox for each page.
 _PLAN = f"""
 with wanted as (
     select distinct on (event_id, destination) *
     from json_to_recordset(%(wanted)s::json) as w(event_id text, source text, destination text, refilter boolean)
-    where not exists (select from outbox o where o.destination = w.destination and o.event_id = w.event_id)
+    where not exists (select from outbox o where o.destination = w.destination and o.event_id = w.event_id offset 0)
 ), made as (
     insert into deliveries (id, event_id, destination, source, replay, new_key)
     select event_id || '.' || destination || '.' || number, event_id, destination, source, number, %(new_key)s

@@ -183,7 +183,8 @@ async def test_a_history_releases_what_the_model_does(database, seed, on_dead):
             if action == "discard":
                 assert await dead_letters.discard(database, wanted) == 1
             else:
-                assert await dead_letters.plan_replays(database, wanted, "job") == 1
+                async with database.transaction() as session:
+                    assert await dead_letters.plan_replays(session, wanted, "job") == 1
             item.state = "ended" if action == "discard" else "replaying"
         elif action == "send replays":
             replaying = model.having("replaying")

@@ -46,7 +46,8 @@ async def rows_read(session):
 
 
 @pytest.mark.parametrize("analyzed", ["never", "before the outage", "before the replay", "during the replay"])
-async def test_a_round_of_replays_reads_only_its_own_rows(servers, analyzed):
+async def test_a_round_of_replays_reads_only_its_own_rows(servers, analyzed, monkeypatch):
+    monkeypatch.setattr(dead_letters, "_PAGE", 100)
     async with Database(servers.new_database()) as database:
 
         async def analyze_if(moment):
@@ -58,7 +59,7 @@ async def test_a_round_of_replays_reads_only_its_own_rows(servers, analyzed):
         await database.execute(FILL)
         await analyze_if("before the replay")
         async with database.transaction() as session, rows_read(session) as planning:
-            assert await dead_letters.plan_replays(session, LetterFilter(), "job") == LETTERS
+            assert await dead_letters.plan_replays(session, LetterFilter(), "job", destinations=["crm"]) == LETTERS
         await analyze_if("during the replay")
         async with database.transaction() as session, rows_read(session) as sending:
             await release.lock(session, "crm", "hookyard.events")
