@@ -9,7 +9,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.speed import footprint, ordering, payloads, rates
+from benchmarks.speed import footprint, ordering, payloads, rates, replaying
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.load import Load
 from tests.support.ports import free_port
@@ -28,6 +28,8 @@ ON_SHARED_SERVERS = [
     ordering.lone_event,
     ordering.busy_key,
     ordering.held_key,
+    replaying.dead_letters,
+    replaying.missing,
 ]
 UNDER_UP = [footprint.idle, footprint.many_destinations, footprint.backlog]
 _ABOUT = """
