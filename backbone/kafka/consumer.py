@@ -36,6 +36,9 @@ _LEASE = 5.0
 _ALL_BYTES = 64 * 2**20
 _MIN_BYTES = 256 * 1024
 _LARGEST_POLL = 2000
+_BUSY_STEP = 0.1
+"""Seconds that a step may last while there is work, which needs commits between the steps."""
+_TRICKLE_BYTES = 2**20
 
 
 @dataclass
@@ -97,8 +100,9 @@ class Consumer:
                     committed_at = started
                     self._share_memory()
                     await self._commit()
-                if self._linger_after <= await self._step(isolating) < _LARGEST_POLL and not isolating:
-                    await asyncio.sleep(max(0.0, started + self.linger - monotonic()))
+                lingers = self._linger_after <= await self._step(isolating) < _LARGEST_POLL and not isolating
+                # Even a sleep of 0 lets the stage go first. If it needs a commit to start, no poll then delays that.
+                await asyncio.sleep(max(0.0, started + self.linger - monotonic()) if lingers else 0)
             ending = asyncio.create_task(self._drain(list(self.feeds.values())))
             while not ending.done():
                 await asyncio.wait([ending], timeout=_COMMIT_EVERY)
@@ -131,11 +135,16 @@ class Consumer:
         # While a paused partition drains, look often enough to fetch again before it runs dry.
         draining = any(self.feeds[partition].needs_commit for partition in (*self._paused, *step.pause))
         idle = not any(feed.held_bytes or feed.needs_commit for feed in self.feeds.values())
-        step.wait = 0.005 if isolating else 0.02 if draining else 0.4 if idle and not step.resume else 0.1
+        step.wait = 0.005 if isolating else 0.02 if draining else 0.4 if idle and not step.resume else _BUSY_STEP
         self._paused.update(step.pause)
         self._revoked_in_step.clear()
 
-        messages = await self._thread.run(lambda: self._poll(step))
+        trickle = asyncio.Queue[list[Message]]()
+        polled = self._thread.run(lambda: self._poll(step, trickle))
+        polled.add_done_callback(lambda _: trickle.put_nowait([]))
+        while messages := await trickle.get():
+            self._dispatch(messages)
+        messages = polled.result()
 
         for partition, offset in step.resume.items():
             self._paused.discard(partition)
@@ -261,7 +270,24 @@ class Consumer:
 
     # The methods below run on the client's thread.
 
-    def _poll(self, step: _Step) -> list[Message]:
+    def _poll(self, step: _Step, trickle: asyncio.Queue[list[Message]]) -> list[Message]:
+        """Return the step's last records. While few come, earlier ones are put in `trickle`, and the step goes on.
+
+        A step for each record would wake this thread again just as the work on that record begins, and delay it.
+        """
+        self._prepare(step)
+        ends_at, room = monotonic() + min(step.wait, _BUSY_STEP), _TRICKLE_BYTES
+        messages = self._receive(step.wait)
+        while 0 < len(messages) < self._linger_after and (room := room - sum(map(len, messages))) > 0:
+            # After a seek or a rebalance the loop must first set its feeds right, and without a lease it must commit.
+            now = monotonic()
+            if step.resume or self._revoked_in_step or now >= min(ends_at, self._shared.lease_ends):
+                break
+            self._loop.call_soon_threadsafe(trickle.put_nowait, messages)
+            messages = self._receive(ends_at - now)
+        return messages
+
+    def _prepare(self, step: _Step) -> None:
         if step.subscribe:
             self._client.subscribe(
                 step.subscribe, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
@@ -277,7 +303,9 @@ class Consumer:
                 self._client.seek(TopicPartition(*partition, offset))
             except KafkaException:
                 del step.resume[partition]
-        first = self._client.poll(step.wait)
+
+    def _receive(self, wait: float) -> list[Message]:
+        first = self._client.poll(wait)
         return [] if first is None else [first, *self._client.consume(_LARGEST_POLL, 0)]
 
     def _leave(self) -> None:

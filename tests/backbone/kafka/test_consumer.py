@@ -133,6 +133,53 @@ async def test_members_that_join_and_leave_repeat_nothing(group):
     assert group.done == once(3000, 3000)
 
 
+async def test_records_that_come_one_by_one_are_committed_and_survive_a_change_of_owner(group):
+    async def produce_singly():
+        while not enough.is_set():
+            producer.produce(group.topic, b"body", partition=(partition := int(sent[0] > sent[1])))
+            sent[partition] += 1
+            await asyncio.sleep(0.005)
+
+    producer, admin = Producer({**group.settings, "enable.idempotence": True, "linger.ms": 0}), Admin(group.settings)
+    sent, enough = [0, 0], asyncio.Event()
+    producing = asyncio.create_task(produce_singly())
+    old = group.join(group.finish_all)
+    await soon(lambda: len(group.done) > 50, "some records")
+    async with asyncio.timeout(45):
+        while sum(it.offset for it in (await admin.committed(group.topic)).values()) <= 50:
+            await asyncio.sleep(0.05)
+    new = group.join(group.finish_all)
+    await soon(lambda: len(new.feeds) == 1, "a partition to move")
+    await group.stop(old)
+    enough.set()
+    await producing
+
+    await soon(lambda: len(group.done) == sum(sent), "every record")
+    assert group.done == once(*sent)
+
+
+async def test_a_record_after_a_quiet_time_waits_for_a_commit_and_for_no_further_poll(group):
+    def receive(wait):
+        calls.append("a record" if (messages := real_receive(wait)) else "nothing")
+        return messages
+
+    def commit(offsets):
+        calls.append("commit")
+        return real_commit(offsets)
+
+    calls = []
+    group.produce(0, 1)
+    member = group.join(group.finish_all)
+    await soon(lambda: group.done and not member.feeds[group.topic, 0].guard.committed.crashes, "its last commit")
+    real_receive, real_commit = member._receive, member._commit_offsets
+    member._receive, member._commit_offsets, member._shared.lease_ends = receive, commit, 0.0
+    await soon(lambda: calls, "a poll")
+
+    group.produce(0, 1)
+    await soon(lambda: len(group.done) == 2, "the second record")
+    assert calls[calls.index("a record") + 1] == "commit"
+
+
 async def test_replacing_a_topic_commits_its_started_work_and_loses_no_session(group):
     async def finish_at_the_close(feed):
         taken.extend(batch := await feed.take_batch(1, 2**20))
