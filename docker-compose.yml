@@ -61,8 +61,10 @@ services:
     restart: unless-stopped
     environment:
       CLUSTER_ID: aG9va3lhcmQtY29tcG9zZQ
-      KAFKA_HEAP_OPTS: -Xms128m -Xmx512m
-      KAFKA_JVM_PERFORMANCE_OPTS: -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:+ExitOnOutOfMemoryError
+      KAFKA_HEAP_OPTS: -Xms48m -Xmx512m -XX:NewRatio=4 -XX:MinHeapFreeRatio=20 -XX:MaxHeapFreeRatio=50
+      KAFKA_JVM_PERFORMANCE_OPTS: >-
+        -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:+ExitOnOutOfMemoryError
+        -XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockExperimentalVMOptions -XX:TrimNativeHeapInterval=10000
       # Log only to the container's output, which is capped. The image would write 1 GB of GC logs, and hourly files
       # that are never deleted.
       KAFKA_GC_LOG_OPTS: -Xlog:gc=off
@@ -90,11 +92,12 @@ services:
       KAFKA_OFFSETS_TOPIC_SEGMENT_BYTES: "16777216"
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
       KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS: "1000"
-      KAFKA_LOG_CLEANER_DEDUPE_BUFFER_SIZE: "8388608"
+      KAFKA_LOG_CLEANER_DEDUPE_BUFFER_SIZE: "2097152"
+      KAFKA_GROUP_COORDINATOR_THREADS: "1"
       KAFKA_NUM_NETWORK_THREADS: "2"
       KAFKA_NUM_IO_THREADS: "4"
-      KAFKA_BROKER_HEARTBEAT_INTERVAL_MS: "500"
-      KAFKA_BROKER_SESSION_TIMEOUT_MS: "3000"
+      KAFKA_BROKER_HEARTBEAT_INTERVAL_MS: "1000"
+      KAFKA_BROKER_SESSION_TIMEOUT_MS: "3500"
       KAFKA_QUEUED_MAX_REQUEST_BYTES: "104857600"
       KAFKA_SOCKET_REQUEST_MAX_BYTES: "33554432"
       KAFKA_LOG_SEGMENT_BYTES: "67108864"
@@ -123,7 +126,7 @@ services:
     # The last three keep payloads out of the log.
     command: >-
       postgres -c shared_buffers=256MB -c max_connections=200 -c max_wal_size=1GB -c random_page_cost=1.1
-      -c log_checkpoints=off
+      -c max_pred_locks_per_transaction=10 -c log_checkpoints=off
       -c log_min_error_statement=panic -c log_parameter_max_length=0 -c log_error_verbosity=terse
     environment:
       POSTGRES_USER: hookyard

@@ -22,24 +22,27 @@ ExtraProperties = Mapping[str, str] | Callable[[int], Mapping[str, str]]
 
 # A small heap and only the C1 compiler use a third of the memory of Kafka's default flags, at about the same speed.
 JAVA_FLAGS = [
-    "-Xms128m",
-    "-Xmx384m",
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
+    # Garbage fills whatever heap there is, so it begins small, and stays close to what is in use.
+    "-Xms48m",
+    "-Xmx384m",
+    "-XX:NewRatio=4",
+    "-XX:MinHeapFreeRatio=20",
+    "-XX:MaxHeapFreeRatio=50",
+    # Give back what the start and the compiler have freed. In some releases of Java this is unknown or experimental.
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:+UnlockExperimentalVMOptions",
+    "-XX:TrimNativeHeapInterval=10000",
     "-XX:+ExitOnOutOfMemoryError",
     "-XX:-UsePerfData",
     "-Djava.net.preferIPv4Stack=true",
-    "-Dlog4j2.configurationFile=log4j2.properties",
+    # Log4j's simple logger writes to stderr, and loads far fewer classes than the full one.
+    "-Dlog4j.provider=org.apache.logging.log4j.simple.internal.SimpleProvider",
+    "-Dlog4j2.simplelogLevel=WARN",
+    "-Dlog4j2.simplelogShowdatetime=true",
+    "-Dlog4j2.simplelogShowShortLogname=false",
 ]
-
-LOG4J = """\
-appender.out.type=Console
-appender.out.name=out
-appender.out.layout.type=PatternLayout
-appender.out.layout.pattern=%d{ISO8601} %p %m%n
-rootLogger.level=WARN
-rootLogger.appenderRef.out.ref=out
-"""
 
 TUNING = {
     "auto.create.topics.enable": "false",
@@ -49,12 +52,13 @@ TUNING = {
     "offsets.topic.segment.bytes": "16777216",
     "group.initial.rebalance.delay.ms": "0",
     "group.min.session.timeout.ms": "1000",
-    "log.cleaner.dedupe.buffer.size": "8388608",
+    "log.cleaner.dedupe.buffer.size": "2097152",
+    "group.coordinator.threads": "1",  # One partition of offsets can use no more.
     "num.network.threads": "2",
     "num.io.threads": "4",
     # A killed broker cannot register again until its old session ends.
-    "broker.heartbeat.interval.ms": "500",
-    "broker.session.timeout.ms": "3000",
+    "broker.heartbeat.interval.ms": "1000",
+    "broker.session.timeout.ms": "3500",
     # Without these two, many 25 MiB records at once exhaust the heap.
     "queued.max.request.bytes": "104857600",
     "socket.request.max.bytes": "33554432",
@@ -126,7 +130,6 @@ class Broker(Server):
 
     def prepare(self, java: list[str], port: int, properties: Mapping[str, str], cluster_id: str) -> None:
         self._java, self.port = java, port
-        write_private(self.home / "log4j2.properties", LOG4J)
         write_private(self.home / "server.properties", _lines(properties))
         if (self.home / "data").exists():
             return
@@ -166,8 +169,8 @@ class Broker(Server):
 
 
 def _environment() -> dict[str, str]:
-    # Under the C locale Java cannot open a path that is not ASCII.
-    return {**os.environ, "LC_ALL": "C.UTF-8"}
+    # Under the C locale Java cannot open a path that is not ASCII. Each of malloc's arenas keeps memory of its own.
+    return {**os.environ, "LC_ALL": "C.UTF-8", "MALLOC_ARENA_MAX": "2"}
 
 
 class Kafka:

@@ -37,7 +37,8 @@ SETTINGS = {
     "fsync": "on",
     "synchronous_commit": "on",
     "shared_buffers": "96MB",
-    "wal_buffers": "16MB",
+    "wal_buffers": "4MB",
+    "max_pred_locks_per_transaction": "10",  # Only serializable transactions take these, and Hookyard has none.
     "work_mem": "8MB",
     "max_wal_size": "1GB",
     "min_wal_size": "128MB",
