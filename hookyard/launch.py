@@ -10,7 +10,6 @@ from backbone.runtime import logs, port_claims
 from backbone.runtime.ports import listen
 from hookyard.local.folder import claim
 from hookyard.local.supervisor import Worker, supervise
-from hookyard.stages import stop_grace
 
 # The busy stages get a process each; the quiet ones share, to save memory.
 PROCESSES = [("fanout",), ("delivery",), ("retry", "audit", "monitor"), ("console",)]
@@ -38,7 +37,7 @@ def launch(config: Config, on_ready: Callable[[], None], environment: Mapping[st
             kafka=not config.kafka.bootstrap_servers,
             postgres=not config.postgres.url,
             workers=workers,
-            stop_grace=stop_grace(config),
+            stop_grace=config.stop_grace,
             on_ready=on_ready,
         )
     )

@@ -37,13 +37,6 @@ STAGES = {
 """Each module has `async def run(runtime)`, and is imported only by a process that runs it."""
 
 
-def stop_grace(config: Config) -> float:
-    """The longest that a clean stop can take: a started attempt, or a slow body, and then the last commit."""
-    return (
-        max([config.ingress.body_timeout, *(destination.timeout for destination in config.destinations.values())]) + 10
-    )
-
-
 def run(config: Config, names: Sequence[str]) -> NoReturn:
     logs.configure(stage="+".join(names))
     last = last_good.read(config.path, config.data_dir)
@@ -75,7 +68,7 @@ async def _run(config: Config, last: Config | None, names: Sequence[str]) -> Non
     for name in tasks.keys() - runtime.busy:
         tasks[name].cancel()
     if busy := [tasks[name] for name in runtime.busy]:
-        time_left = stop_grace(runtime.config) - 2
+        time_left = runtime.config.stop_grace - 2
         while time_left > 0 and (await asyncio.wait(busy, timeout=0.5))[1]:
             if runtime.has_lost_brokers or not runtime.kafka_answers:
                 time_left = min(time_left, 3)  # Nothing can be committed, so there is little to wait for.

@@ -263,6 +263,11 @@ class Config:
         own = dict(line.split("=", 1) for line in lines if "=" in line and not line.startswith("#"))
         return own | self.kafka.settings
 
+    @property
+    def stop_grace(self) -> float:
+        """The longest that a clean stop can take: a started attempt, or a slow body, and then the last commit."""
+        return max([self.ingress.body_timeout, *(it.timeout for it in self.destinations.values())]) + 10
+
     def postgres_url(self) -> str:
         return self.postgres.url or self._written_by_up("postgres.url", "postgres").strip()
 

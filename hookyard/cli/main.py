@@ -58,6 +58,8 @@ def cli(config: str | None, data_dir: str | None) -> None:
 
 
 def main() -> None:
+    # structlog imports rich wherever that is installed, which takes 4 MiB in each process. No log of ours uses it.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
     try:
         cli(prog_name="hookyard")
     except UserError as error:

@@ -1,8 +1,10 @@
 """Counts, sizes and times as they are written in a message."""
 
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from audit.queries.disk import DiskUse
+if TYPE_CHECKING:  # Every process imports this module, and not all of them need PostgreSQL's client.
+    from audit.queries.disk import DiskUse
 
 
 def plural(count: int, one: str, many: str | None = None) -> str:
@@ -14,7 +16,7 @@ def held_keys(keys: int, waiting: int) -> str:
     return f"{held}, and {plural(waiting, 'delivery waits', 'deliveries wait')} behind {'it' if keys == 1 else 'them'}."
 
 
-def disk_use(use: DiskUse) -> str:
+def disk_use(use: "DiskUse") -> str:
     used = f"{size(use.total - use.free)} of {size(use.total)} used; the database takes {size(use.database)}"
     if use.growth is None:
         return f"{used}. Its growth is known after three hours."

@@ -25,7 +25,6 @@ from hookyard.local.jars import find_java, kafka_jars
 from hookyard.local.kafka import TUNING
 from hookyard.local.postgres import installed_versions
 from hookyard.local.supervisor import INGRESS_HEAD_START
-from hookyard.stages import stop_grace
 from tests.docs import pages
 from tests.docs.pages import ROOT
 from tests.support.gateway import request
@@ -99,8 +98,8 @@ def test_the_broker_is_the_one_that_the_other_tests_run_on():
 
 def test_a_stop_may_take_as_long_as_the_slowest_destination():
     slowest = {"slow": Destination(timeout=Duration(checks._MAX_TIMEOUT))}
-    usual = stop_grace(Config(path=ROOT, data_dir=ROOT))  # Ingress stops first.
-    longest = usual + stop_grace(Config(path=ROOT, data_dir=ROOT, destinations=slowest))
+    usual = Config(path=ROOT, data_dir=ROOT).stop_grace  # Ingress stops first.
+    longest = usual + Config(path=ROOT, data_dir=ROOT, destinations=slowest).stop_grace
     assert Duration.parse(services()["hookyard"]["stop_grace_period"]) > longest
     assert (
         int(re.search(r"TimeoutStopSec=(\d+)", pages.text("deploy/systemd/hookyard-.service.d/common.conf"))[1])
