@@ -18,7 +18,7 @@ from backbone.model import ids
 from backbone.model.errors import Unavailable
 from backbone.model.records import Action
 from backbone.runtime.process import Runtime
-from backbone.runtime.waiting import retrying, wait_for_event
+from backbone.runtime.waiting import next_tick, retrying, wait_for_event
 from backbone.topics import backlog
 from backbone.topics.control import Breaker, Recovery
 from retry_topics import replay
@@ -63,7 +63,7 @@ async def run(runtime: Runtime, database: Database) -> None:
 async def _repeat(job: Callable[[], Awaitable[None]]) -> None:
     while True:
         await retrying(job, "look for replays")
-        await asyncio.sleep(_POLL_EVERY)
+        await next_tick(_POLL_EVERY)
 
 
 class Replayer:

@@ -120,7 +120,10 @@ class Guard:
         if not runtime.topics_made.is_set():
             return
         with contextlib.suppress(Unavailable):  # Through an outage of Kafka, its topics are still in use.
-            self._kafka = await kafka_identity(runtime)
+            events = runtime.topics.events
+            found = await with_timeout(runtime.admin.topic_ids([events], missing_ok=True), _TIMEOUT, "Kafka")
+            if self._kafka is None or self._kafka.events_topic_id != found.get(events):  # Else it is the same cluster.
+                self._kafka = await kafka_identity(runtime)
         if self._kafka is None or self._kafka.events_topic_id is None:
             return
         if _other_kafka(stored, self._kafka):

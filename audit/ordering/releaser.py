@@ -14,7 +14,7 @@ from audit.ordering import release
 from audit.ordering.watermark import next_watermark
 from audit.store import outbox
 from backbone.runtime.process import Runtime
-from backbone.runtime.waiting import retrying
+from backbone.runtime.waiting import next_tick, retrying
 from backbone.topics.publisher import Publisher
 
 _KEYS_PER_ROUND = 500
@@ -69,7 +69,7 @@ class Releaser:
                     keys, after = await retrying(search, "look for waiting keys")
                     searching += min(time.monotonic() - began, 0.1)  # An outage is not a long search.
                     await self._release(name, keys)
-            await asyncio.sleep(max(_SWEEP_EVERY, _SWEEP_REST * searching))
+            await (asyncio.sleep(max(_SWEEP_EVERY, _SWEEP_REST * searching)) if ordered else next_tick(_SWEEP_EVERY))
 
     async def _release_woken(self) -> None:
         while await self._has_woken.wait():

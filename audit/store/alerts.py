@@ -122,11 +122,6 @@ async def still_open(session: Session) -> list[Raised]:
     return await _raised(session, "closed_at is null order by at desc", {})
 
 
-async def open_subjects(session: Session, kind: str) -> set[str]:
-    sql = "select subject from alerts where closed_at is null and type = %(type)s"
-    return {row["subject"] for row in await session.rows(sql, {"type": kind})}
-
-
 async def latest(session: Session, kind: str, subject: str, since: float) -> Alert | None:
     where = "type = %(type)s and subject = %(subject)s and at >= to_timestamp(%(since)s) order by at desc limit 1"
     found = await _raised(session, where, {"type": kind, "subject": subject, "since": since})

@@ -106,6 +106,10 @@ set (since, until, count, problem, command, alert_subject, state, closed_at, clo
     excluded.since, excluded.until, excluded.count, excluded.problem, excluded.command, excluded.alert_subject,
     excluded.state, excluded.closed_at, excluded.closed_as, excluded.recovered)
 """
+_STILL_OPEN = """
+select array(select state from gaps where closed_at is null and alert_type = %(type)s order by since, id) as gaps,
+    array(select subject from alerts where closed_at is null and type = %(type)s) as subjects
+"""
 _ALERTS_WITHOUT_GAPS = """
 select type, subject from alerts a
 where closed_at is null
@@ -126,10 +130,10 @@ async def count(session: Session, wanted: GapFilter) -> int:
     return int(await session.value(f"select count(*) from gaps where {where}", where.parameters))
 
 
-async def still_open(session: Session, alert_type: str) -> list[OpenGap]:
-    """Oldest first."""
-    sql = "select state from gaps where closed_at is null and alert_type = %(type)s order by since, id"
-    return [msgspec.convert(row["state"], OpenGap) for row in await session.rows(sql, {"type": alert_type})]
+async def still_open(session: Session, alert_type: str) -> tuple[list[OpenGap], set[str]]:
+    """The open gaps of this type of alert, oldest first, and the subjects of its open alerts."""
+    [row] = await session.rows(_STILL_OPEN, {"type": alert_type})
+    return msgspec.convert(row["gaps"], list[OpenGap]), set(row["subjects"])
 
 
 async def save(session: Session, gaps: Sequence[OpenGap]) -> None:

@@ -14,7 +14,7 @@ on conflict (id) do update set host = excluded.host, folder = excluded.folder, b
     oldest_at = case when excluded.events is null then spools.oldest_at else excluded.oldest_at end
 """
 SILENT_AFTER = 60
-"""Seconds. A running ingress reports every second."""
+"""Seconds. A running ingress reports a spool that is not empty every second."""
 _READ = f"select *, reported_at < now() - interval '{SILENT_AFTER} seconds' as silent from spools order by id"
 
 

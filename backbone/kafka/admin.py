@@ -96,12 +96,16 @@ class Admin:
         }
         return Cluster(len(metadata.brokers), topics, metadata.cluster_id or "")
 
-    async def topic_ids(self, topics: Iterable[str]) -> dict[str, str]:
-        """A topic that is deleted and created again has a new id."""
+    async def topic_ids(self, topics: Iterable[str], *, missing_ok: bool = False) -> dict[str, str]:
+        """A topic that is deleted and created again has a new id. If `missing_ok`, one that is missing is left out."""
         if not (names := list(topics)):
             return {}
+        self._client.poll(0)  # Connection errors would pile up.
         futures = self._client.describe_topics(TopicCollection(names), request_timeout=_TIMEOUT)
-        return {name: str(topic.topic_id) for name, topic in (await self._results(futures, "describe a topic")).items()}
+        found = await self._results(
+            futures, "describe a topic", KafkaError.UNKNOWN_TOPIC_OR_PART if missing_ok else None
+        )
+        return {name: str(topic.topic_id) for name, topic in found.items() if not isinstance(topic, KafkaException)}
 
     async def bounds(self, partitions: Iterable[Partition]) -> dict[Partition, tuple[int, int]]:
         """For each partition the first offset that is kept, and the one that the next record will get."""

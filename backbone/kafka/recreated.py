@@ -4,23 +4,18 @@ A consumer keeps the old topic's leader epoch and offsets. It may then never fet
 producer keeps its id, which a new Kafka gives to another producer too.
 """
 
-import asyncio
-import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from backbone.kafka.admin import Admin
-from backbone.model.errors import Unavailable, UserError
+from backbone.model.errors import UserError
 
-_INTERVAL = 5.0
+EVERY = 5.0
 
 
-async def watch(admin: Admin, topics: Callable[[], Iterable[str]]) -> None:
-    """Raise Unavailable once one of the topics has another id than when it was first seen."""
-    first_ids: dict[str, str] = {}
-    while True:
-        ids = {}
-        with contextlib.suppress(UserError):
-            ids = await admin.topic_ids((await admin.cluster()).topics.keys() & topics())
-        if changed := sorted(topic for topic, now in ids.items() if first_ids.setdefault(topic, now) != now):
-            raise Unavailable(f"Kafka has new topics in place of those that were in use ({', '.join(changed)})")
-        await asyncio.sleep(_INTERVAL)
+async def find(admin: Admin, topics: Iterable[str], first_ids: dict[str, str]) -> list[str]:
+    """The topics that have another id than when they were first seen. It adds new ones to `first_ids`."""
+    try:
+        ids = await admin.topic_ids(topics, missing_ok=True)
+    except UserError:
+        return []
+    return sorted(topic for topic, now in ids.items() if first_ids.setdefault(topic, now) != now)

@@ -21,7 +21,7 @@ from backbone.model import ids, metrics, records
 from backbone.model.errors import Unavailable
 from backbone.runtime import heartbeats, port_claims, ports, telemetry
 from backbone.runtime.connections import Connections
-from backbone.runtime.waiting import retrying, wait_for_event
+from backbone.runtime.waiting import next_tick, retrying
 from backbone.spool.state import Period
 from backbone.topics.provisioning import ensure_topics
 
@@ -64,6 +64,8 @@ class Runtime(Connections):
         self._ready = dict.fromkeys(self.stages, False)
         self._on_ready: Callable[[], None] | None = on_ready
         self._producers: list[Producer] = []
+        self._consumers: list[Consumer] = []
+        self._has_new_consumer = asyncio.Event()
         self._stopping_since: float | None = None
         self.spawn(self._note_stop())
 
@@ -77,7 +79,7 @@ class Runtime(Connections):
         self.spawn(self._watch_files())
         self.spawn(self._send_heartbeats(first))
         self.spawn(self._watch_clients())
-        self.spawn(self._watch_topics(lambda: [self.topics.heartbeats]))  # If that is new, so is Kafka.
+        self.spawn(self._watch_topics())
         self.started.set()
 
     def set_ready(self, stage: str, ready: bool = True) -> None:
@@ -93,7 +95,8 @@ class Runtime(Connections):
             self.set_ready(stage)
 
         self.spawn(report())
-        self.spawn(self._watch_topics(consumer.topics))
+        self._consumers.append(consumer)
+        self._has_new_consumer.set()
         self.busy.add(stage)
         await consumer.run(self.stopping)
 
@@ -146,7 +149,7 @@ class Runtime(Connections):
             await retrying(self.live.refresh, "make the topics of a new configuration")
             if self.config.telemetry != self._traced_by:
                 await self._replace_tracer()
-            await asyncio.sleep(0.5)
+            await next_tick(0.5)
 
     async def _replace_tracer(self) -> None:
         old, self._traced_by = self.tracer, self.config.telemetry
@@ -161,15 +164,21 @@ class Runtime(Connections):
             self.has_lost_brokers = True
             raise
 
-    async def _watch_topics(self, topics: Callable[[], list[str]]) -> None:
+    async def _watch_topics(self) -> None:
         await self.topics_made.wait()
+        first_ids: dict[str, str] = {}
         while True:
-            try:
-                await recreated.watch(self.admin, topics)
-            except Unavailable as error:
+            self._has_new_consumer.clear()
+            # If the topic of heartbeats is new, so is Kafka.
+            topics = {self.topics.heartbeats}.union(*(consumer.topics() for consumer in self._consumers))
+            if changed := await recreated.find(self.admin, topics, first_ids):
+                problem = f"Kafka has new topics in place of those that were in use ({', '.join(changed)})"
                 if not self._replaces_clients:
-                    raise
-                watchdog.replace(watchdog.WatchedClient.open, str(error))
+                    raise Unavailable(problem)
+                watchdog.replace(watchdog.WatchedClient.open, problem)
+                first_ids.clear()
+            else:
+                await next_tick(recreated.EVERY, self._has_new_consumer)
 
     async def _send_heartbeats(self, first: Coroutine[Any, Any, None]) -> None:
         await first
@@ -190,7 +199,7 @@ class Runtime(Connections):
             if all_ready and self._on_ready:
                 self._on_ready()
                 self._on_ready = None
-            await wait_for_event(self._has_news, heartbeats.EVERY)
+            await next_tick(heartbeats.EVERY, self._has_news)
 
     async def _send_heartbeat(self, stopped: bool = False) -> None:
         now = time.time()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ T = TypeVar("T")
 _FIRST_WARNING_AFTER = 8.0
 """Seconds. A normal start or restart of a server takes less, and so logs no warning."""
 _WARN_EVERY = 60.0
+_EARLY = 0.005
+"""A timer can end a moment early, and must not then end again for the same tick."""
 
 
 async def retrying(call: Callable[[], Awaitable[T]], doing: str, give_up: Callable[[], bool] = lambda: False) -> T:
@@ -48,8 +51,23 @@ async def retrying(call: Callable[[], Awaitable[T]], doing: str, give_up: Callab
 async def wait_for_event(event: asyncio.Event, timeout: float) -> bool:
     """Whether the event was set before the timeout."""
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), timeout)
+        async with asyncio.timeout(timeout):
+            await event.wait()
     return event.is_set()
+
+
+def until_tick(every: float, now: float) -> float:
+    """Seconds from `now` to the next multiple of `every`."""
+    return every + _EARLY - (now + _EARLY) % every
+
+
+async def next_tick(every: float, or_event: asyncio.Event | None = None) -> None:
+    """Sleep between two runs of a periodic job, until the machine's monotonic clock is at a multiple of `every`.
+
+    So the jobs of all processes wake together. At rest, waking costs them and the servers more than their work does.
+    """
+    seconds = until_tick(every, time.monotonic())
+    await (wait_for_event(or_event, seconds) if or_event else asyncio.sleep(seconds))
 
 
 async def with_timeout(call: Coroutine[Any, Any, T], seconds: float, server: str) -> T:

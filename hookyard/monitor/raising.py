@@ -15,7 +15,7 @@ from audit.store.alerts import RESOLVED, Raised
 from backbone.kafka.reader import Reader
 from backbone.model import records
 from backbone.runtime.process import Runtime
-from backbone.runtime.waiting import wait_for_event
+from backbone.runtime.waiting import next_tick
 from hookyard.monitor import direct
 from hookyard.monitor.check import Check, KafkaOutage, Turn
 from hookyard.monitor.events import as_event
@@ -41,14 +41,15 @@ class Raiser:
         database, kind = self._database, check.gap_alert
         now, version, stored = await alerts.load_memory(database, check.name)
         memory = msgspec.json.decode(stored, type=check.memory) if stored else check.memory()
+        open_gaps, open_subjects = await gaps.still_open(database, kind) if kind else ([], set())
         turn = Turn(
             runtime=self._runtime,
             database=database,
             heartbeats=self._heartbeats,
             kafka_outage=self.kafka_outage,
             now=now,
-            gaps=await gaps.still_open(database, kind) if kind else [],
-            open_subjects=await alerts.open_subjects(database, kind) if kind else set(),
+            gaps=open_gaps,
+            open_subjects=open_subjects,
         )
         before, gaps_before = records.encode(memory), set(map(records.encode, turn.gaps))
         notices = await check.run(memory, turn)
@@ -83,7 +84,7 @@ class Raiser:
 
     async def send(self) -> None:
         """Put the unsent alerts on the events topic, after waiting a while for one to be raised."""
-        await wait_for_event(self.has_unsent, _LOOK_FOR_UNSENT_EVERY)
+        await next_tick(_LOOK_FOR_UNSENT_EVERY, self.has_unsent)
         self.has_unsent.clear()
         if not self._runtime.kafka_answers or not (unsent := await alerts.unsent(self._database)):
             return

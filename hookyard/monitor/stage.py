@@ -11,6 +11,7 @@ import structlog
 from audit.database import Database
 from backbone.model.errors import Unavailable
 from backbone.runtime.process import Runtime
+from backbone.runtime.waiting import next_tick
 from hookyard.monitor import direct
 from hookyard.monitor.catching_up import CatchingUp
 from hookyard.monitor.raising import Raiser
@@ -77,7 +78,7 @@ async def repeat(
 ) -> None:
     quiet_until, failures = 0.0, 0
     while True:
-        interval = every()
+        interval, began = every(), time.monotonic()
         try:
             await job()
             failures = 0
@@ -89,7 +90,8 @@ async def repeat(
                 quiet_until = time.monotonic() + _MINUTE
                 log.exception("a monitor job failed; the others continue", job=name)
         note_broken(failures >= _BROKEN_AFTER)
-        await asyncio.sleep(max(_MIN_INTERVAL, interval))
+        rest = next_tick if time.monotonic() - began < _MIN_INTERVAL else asyncio.sleep  # A slow job rests in full.
+        await rest(max(_MIN_INTERVAL, interval))
 
 
 class HeartbeatUrl:

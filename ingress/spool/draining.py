@@ -21,6 +21,7 @@ from backbone.model import metrics
 from backbone.model.errors import UserError
 from backbone.model.records import ENVELOPE_HEADER, SetAside
 from backbone.runtime.process import Runtime
+from backbone.runtime.waiting import next_tick
 from backbone.spool.queue import Entry
 from backbone.topics.publisher import TOO_LARGE
 from ingress.spool.spool import Spool
@@ -36,14 +37,16 @@ class Drain:
         await self._runtime.topics_made.wait()
         spool = self._spool
         while True:
+            spool.was_appended_to.clear()
             if not os.access(spool.queue.not_empty, os.F_OK):
                 spool.note("read", None)
                 spool.note("send", None)
-            else:
-                try:
-                    await self._drain_with_lock()
-                except OSError as error:
-                    spool.note("read", f"cannot be drained: {error.strerror}")
+                await next_tick(1, spool.was_appended_to)  # Another process may append, and then die.
+                continue
+            try:
+                await self._drain_with_lock()
+            except OSError as error:
+                spool.note("read", f"cannot be drained: {error.strerror}")
             await asyncio.sleep(1 if spool.problems.keys() & {"read", "send"} else 0.1)
 
     @cached_property

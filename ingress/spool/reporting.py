@@ -11,9 +11,13 @@ from audit.store import spools
 from backbone.model.errors import UserError
 from backbone.runtime.heartbeats import MISSED_AFTER
 from backbone.runtime.process import Runtime
+from backbone.runtime.waiting import next_tick
 from backbone.spool.database import read_state
 from backbone.spool.state import Period
 from ingress.spool.spool import Spool
+
+_REPORT_EMPTY_EVERY = 5.0
+"""An empty spool has no row. This removes one that another process left as it died."""
 
 
 class Availability:
@@ -40,7 +44,7 @@ class Availability:
             elif runtime.config.spool_limit and (self._current or "probe" in spool.problems):
                 period = self._current or Period(runtime.instance, now, now)
                 await spool.run("probe", partial(spool.queue.save_period, period))
-            await asyncio.sleep(1)
+            await next_tick(1)
 
     def _tidy_and_read(self) -> list[Period]:
         self._spool.queue.tidy()
@@ -60,10 +64,16 @@ class Availability:
 
 async def report_state(spool: Spool, database: Callable[[], Database | None]) -> None:
     """PostgreSQL shows it to other machines while Kafka is unreachable, and after this one has gone."""
+    quiet_until = 0.0
     while True:
-        await asyncio.sleep(1)
+        await next_tick(1)
+        if time.monotonic() < quiet_until and not spool.problems and not spool.is_ahead:
+            continue
         if reachable := database():
+            quiet_until = 0.0
             state = await asyncio.to_thread(read_state, spool.queue.folder)
             state.problem = state.problem or next(iter(spool.problems.values()), None)
             with contextlib.suppress(UserError):
                 await spools.report(reachable, state)
+                if not state.events and not state.problem:
+                    quiet_until = time.monotonic() + _REPORT_EMPTY_EVERY

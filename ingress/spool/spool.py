@@ -34,6 +34,8 @@ class Spool:
         """The process that drains holds it, and touches it whenever Kafka has confirmed a batch."""
         self.problems: dict[Job, str] = {}
         """Why each job failed when it last ran."""
+        self.was_appended_to = asyncio.Event()
+        """Wakes this process's drain."""
         self._waiting: list[tuple[list[Entry], asyncio.Future[bool]]] = []
         self._appending: asyncio.Task[None] | None = None
         self._pause: asyncio.Task[None] | None = None
@@ -113,6 +115,7 @@ class Spool:
         limit = self._runtime.config.spool_limit or (DEFAULT_SPOOL if self.is_draining else 0)
         fitted = await self.run("append", lambda: self.queue.append(requests, limit)) if limit else None
         if fitted:
+            self.was_appended_to.set()
             self.note("append", None if all(fitted) else "is full, so requests get 503. Raise ingress.spool")
         return fitted or [False] * len(requests)
 
