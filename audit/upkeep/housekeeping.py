@@ -22,6 +22,8 @@ _SOONEST = 1.0
 _LATEST = 60.0
 _SPARED_A_SECOND = 1000
 """Each pass looks again at old unfinished work, so a long backlog makes passes rarer."""
+_EMPTY_EVERY = 10
+"""Passes of retention, counted from the last change of its settings."""
 _SLICE_REST = 10
 """The daily reading of the history takes at most one part in this many of the time."""
 
@@ -35,6 +37,7 @@ async def run(runtime: Runtime, database: Database) -> None:
     """Runs for ever, and waits out outages. Any number of processes may run it at once."""
 
     watch, source_bodies = Watch(runtime, database), retention.SourceBodies()
+    settings, passes = runtime.config.retention, -1
 
     # Each chore returns the least time to rest after it.
 
@@ -62,7 +65,9 @@ async def run(runtime: Runtime, database: Database) -> None:
         return 0
 
     async def expire() -> float:
-        done = await retention.expire(database, runtime.config.retention, time.time())
+        nonlocal settings, passes
+        passes, settings = passes + 1 if settings == runtime.config.retention else 0, runtime.config.retention
+        done = await retention.expire(database, settings, time.time(), empties=passes % _EMPTY_EVERY == 0)
         return min(10 * _LATEST, done.spared / _SPARED_A_SECOND)
 
     async def add_partitions() -> float:

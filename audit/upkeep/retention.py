@@ -13,7 +13,7 @@ from audit.database import Database, Row
 from audit.database.fragments import by_name, in_name_order, of_event
 from audit.ledger import slices
 from audit.store import outbox
-from audit.upkeep import partitioning
+from audit.upkeep import emptying, partitioning, yielding
 from audit.upkeep.sparing import FINISHED, LONG_FINISHED
 from backbone.config.settings import DAY, Retention
 from backbone.model import ids
@@ -141,10 +141,12 @@ class Pass(NamedTuple):
     spared: int
 
 
-async def expire(database: Database, retention: Retention, now: float) -> Pass:
+async def expire(database: Database, retention: Retention, now: float, *, empties: bool = True) -> Pass:
+    """With `empties`, it first looks for partitions that are worth emptying, which can read many young rows."""
     deleted, seen = Counter[str](), 0
     await slices.expiring(database, ids.first_id_at(max(0, now - retention.history)))
-    await partitioning.empty_expired(database, retention, now)
+    if empties:
+        await emptying.empty_expired(database, retention, now)
     for rule in rules(retention):
         if (cutoff := now - rule.age) <= 0:
             continue
@@ -166,7 +168,7 @@ async def _expire_claims(database: Database, age: float, now: float) -> int:
     for page in range(0, await database.value("select pg_relation_size('claims') / 8192"), _CLAIM_PAGES):
         started = time.monotonic()
         deleted += await database.execute(_CLAIMS, {"page": page, "before": ids.first_id_at(cutoff)})
-        await partitioning.rest(started)
+        await yielding.rest(started)
     return deleted
 
 
@@ -210,4 +212,4 @@ async def _batches(database: Database, sql: str, parameters: dict[str, Any]) -> 
         if batch["seen"] < _BATCH:
             return
         parameters = parameters | {"after": batch["last"]}
-        await partitioning.rest(started)
+        await yielding.rest(started)

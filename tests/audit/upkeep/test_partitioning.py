@@ -12,7 +12,7 @@ from audit.database import Database, partitions
 from audit.database.migrate import migrate
 from audit.database.partitions import BODIES, FIRST, HISTORY, LAST, Partition
 from audit.store.identity import KafkaIdentity
-from audit.upkeep import partitioning, retention
+from audit.upkeep import emptying, partitioning, retention, yielding
 from backbone.config.settings import DAY, Retention
 from backbone.config.units import DurationOrNever
 from backbone.model import ids
@@ -64,7 +64,7 @@ async def test_a_shorter_retention_gives_the_disk_back_and_spares_unfinished_wor
 
 
 async def test_the_history_goes_with_its_partition_too(database, monkeypatch):
-    monkeypatch.setattr(partitioning, "SMALL", 2**20)
+    monkeypatch.setattr(emptying, "LEAST_GAIN", 2**17)
     await add(database, 25, count=1000)
     spared = await add(database, 25, status="dead")
     batch = "insert into events select received_at, 0, 1, 0, true, id || '-1', source, 'unrouted' from events"
@@ -79,21 +79,21 @@ async def test_the_history_goes_with_its_partition_too(database, monkeypatch):
 
 async def test_work_that_begins_while_a_partition_is_looked_at_is_spared(database, monkeypatch):
     replayed = await add(database, 25, count=800)
-    late, unless_busy = [], partitioning._unless_busy
+    late, unless_busy = [], yielding.unless_busy
 
     async def after_new_work(*arguments):
         await database.execute("insert into outbox values (%(id)s || '.crm.1', %(id)s, 'crm', '')", {"id": replayed})
         late.append(await add(database, 24, status="pending"))
         return await unless_busy(*arguments)
 
-    monkeypatch.setattr(partitioning, "_unless_busy", after_new_work)
-    await partitioning.empty_expired(database, Retention(bodies=DurationOrNever(5 * DAY)), NOW)
+    monkeypatch.setattr(yielding, "unless_busy", after_new_work)
+    await emptying.empty_expired(database, Retention(bodies=DurationOrNever(5 * DAY)), NOW)
 
     assert {row["event_id"] for row in await database.rows("select event_id from bodies")} == {replayed, *late}
 
 
 async def test_a_partition_with_much_to_keep_is_not_copied(database, monkeypatch):
-    monkeypatch.setattr(partitioning, "MOST_KEPT", 10)
+    monkeypatch.setattr(emptying, "MOST_KEPT", 10)
     await add(database, 25, count=800)
     await add(database, 25, status="retrying", count=11)
     deleted, _ = await retention.expire(database, Retention(bodies=DurationOrNever(5 * DAY)), NOW)
