@@ -13,7 +13,7 @@ from backbone.kafka.producer import Producer
 from backbone.model.errors import UserError
 from backbone.runtime.descriptors import connection_limit
 from backbone.runtime.process import Runtime
-from backbone.runtime.waiting import wait_for_event
+from backbone.runtime.waiting import next_tick, wait_for_event
 from backbone.spool.state import spool_folder
 from backbone.topics.publisher import Publisher
 from ingress import kafka_store
@@ -51,7 +51,7 @@ async def run(runtime: Runtime) -> None:
         handler.storage.kafka = kafka_store.Store(publisher, for_large, lambda: runtime.kafka_answers)
         connected.set()
         while True:
-            await asyncio.sleep(1)
+            await next_tick(1)
             await refusals.report(producer)
 
     async def use_postgres() -> None:
@@ -79,7 +79,7 @@ async def _use_spool(runtime: Runtime, storage: Storage, database: Callable[[], 
     if runtime.prefix_changed:
         await runtime.topics_made.wait()
     while not (runtime.config.spool_limit or os.access(spool_folder(runtime.config), os.F_OK)):
-        await asyncio.sleep(1)
+        await next_tick(1)
     from ingress.spool import draining, reporting, spool
 
     storage.spool = ours = spool.Spool(runtime)
@@ -110,7 +110,7 @@ async def _sync_budget(runtime: Runtime, database: Database, budget: RejectedBud
             recorded = await for_ingress.budget_spent(database, max(since, (synced_at // 3600 - 1) * 3600))
             synced_at = now
         budget.merge(recorded, since)
-        await asyncio.sleep(5)
+        await next_tick(5)
 
 
 async def _sync_source_names(runtime: Runtime, database: Database, unknown: UnknownSources) -> None:
@@ -123,4 +123,4 @@ async def _sync_source_names(runtime: Runtime, database: Database, unknown: Unkn
                 names = set(unknown.existed)
                 unknown.add_history(earlier := await for_ingress.merge_source_names(database, names))
                 recorded = names.union(earlier)
-        await asyncio.sleep(0.5)
+        await next_tick(0.5)
