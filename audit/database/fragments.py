@@ -58,8 +58,8 @@ def is_fetched(event_id: str) -> str:
 
 
 def body_stored(event_id: str) -> str:
-    """True until retention deletes the event's envelope and body."""
-    return f"exists (select from bodies b where b.event_id = {event_id})"
+    """True until retention deletes the event's envelope and body. With `exists`, the planner may read all bodies."""
+    return f"(select true from bodies b where b.event_id = {event_id} limit 1) is not null"
 
 
 def erasure_of(name: str) -> str:

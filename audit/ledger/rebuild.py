@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from audit.database import Session
 from audit.database.fragments import SPENT_ATTEMPT, of_event, status_after
+from audit.store import delivered_letters
 
 
 def _replay_number(delivery_id: str) -> str:
@@ -95,6 +96,7 @@ async def settle(session: Session) -> None:
     """Give each unfinished delivery the status that its attempts show, in whatever order they were written."""
     await session.execute(_ADOPT_RECORDED)
     await session.execute(_SETTLE)
+    await delivered_letters.after_rebuild(session)
 
 
 async def restore_letters(session: Session) -> int:

@@ -31,9 +31,7 @@ def _within(column: str) -> str:
 # The look-ups are scalar subqueries, so that they stay index probes whatever the statistics say.
 IS_WAITING = "status <> 'delivered' and status in ('pending', 'retrying')"
 LACKS_LETTER = "status = 'dead' and (select true from dead_letters l where l.delivery_id = d.id) is null"
-IS_UNRESOLVED = """
-resolution is null and (select status from deliveries d where d.id = l.delivery_id) is distinct from 'delivered'
-"""
+IS_UNRESOLVED = "resolution is null"
 PLACE = """case
     when status in ('pending', 'retrying') then 'waiting.' || destination
     when status = 'dead' and (select resolution from dead_letters l where l.delivery_id = d.id) = 'replayed'

@@ -83,7 +83,9 @@ class HistoryFilter(Struct, frozen=True, kw_only=True):
         where.add("d.destination = ?", self.destination)
         where.add("d.status = any(?::text[])", self.stored_statuses or None)
         if self.status in ("replayed", *_REPLAYABLE):
-            where.add("coalesce(d.state = ?, false)", self.status)  # Without coalesce the planner expects no match.
+            # Without coalesce the planner expects no match. Naming the event has it tested after the partitions are
+            # merged. Before that, each partition that has no match would be read to its end.
+            where.add("coalesce(d.state = ?, e.id is null)", self.status)
 
     def _add_event_conditions(self, where: Conditions) -> None:
         where.add("e.source = ?", self.source)
@@ -185,6 +187,7 @@ class _EventPage:
         delivery.add("d.id > ?", self._after)
         delivery.add("d.source = ?", wanted.source)
         delivery.add_period("d.id", wanted.since, wanted.until)
+        state = self.where.for_same_statement()  # Apart, or a partition that has no match would be read to its end.
         if stored_status in (None, "delivered"):
             order = in_name_order("d.destination", "d.id", self._direction)
             delivery.require(by_name("d.destination", "one.value", "d.id", *self._bounds))
@@ -193,16 +196,17 @@ class _EventPage:
             order = f"d.status {self._direction}, d.id {self._direction}"
             delivery.require("d.status <> 'delivered' and d.destination = one.value")
             delivery.add("d.status = any(array[?])", stored_status)
-            delivery.add("coalesce(d.state = ?, false)", wanted.status)
+            state.add("d.state = ?", wanted.status)
         # Of an event's deliveries that match, only the first counts. Otherwise the page would come out short.
+        # The lateral join keeps the deliveries' order. Asking for that again would read and sort them all.
         return f"""
             select e.* from (select * from delivery_states d where {delivery} order by {order} offset 0) as d,
                 lateral (select {EVENT} from events e where e.id = d.event_id and {self._in_range(event)} limit 1) as e
-            where d.replay = 0 or not exists (
+            where {state} and (d.replay = 0 or not exists (
                 select from delivery_states x where x.id > d.event_id || '.' and x.id < d.id
                     and x.destination = d.destination {"and x.state = d.state" if wanted.status else ""}
-            )
-            order by {order} {self._limit}
+            ))
+            {self._limit}
         """
 
     def _in_range(self, where: Conditions) -> Conditions:
@@ -257,7 +261,8 @@ async def deliveries(session: Session, wanted: HistoryFilter, limit: int, *, bef
     # A delivery is never older than its event, unless two machines' clocks differ.
     where.add("d.created_at >= to_timestamp(? - 86400)", wanted.since)
     sql = f"select {DELIVERY} from delivery_states d left join events e on e.id = d.event_id where {where} {order}"
-    if structs.replace(wanted, destination=None, status=None, since=None, until=None) != HistoryFilter():
+    may_be_rare = structs.replace(wanted, destination=None, since=None, until=None)
+    if may_be_rare not in (HistoryFilter(), HistoryFilter(status="delivered")):
         few = await events(session, wanted, FEW_EVENTS)
         if len(few) < FEW_EVENTS:  # Scanning the deliveries by time could take long to find so few.
             where.add("e.id = any(?::text[])", [row["id"] for row in few])

@@ -108,7 +108,11 @@ from (
 ) as placed
 group by 1
 """
-_HAS_LETTER = f"select from unresolved_dead_letters where destination = name and source <> '{ALERT_SOURCE}'"
+# The order forces the index. The planner would expect every destination to have letters, and read from the start.
+_HAS_LETTER = f"""(
+select from unresolved_dead_letters where destination = any(array[name]) and source <> '{ALERT_SOURCE}'
+order by destination, died_at limit 1
+)"""
 _WAITING = f"""
 from deliveries where status in ('pending', 'retrying') and status <> 'delivered' and source <> '{ALERT_SOURCE}'
 """
@@ -278,7 +282,7 @@ async def _new_rows(session: Session, after: int, condition: str) -> tuple[int, 
 
 
 async def _having(session: Session, destinations: list[str], rows: str) -> set[str]:
-    sql = f"select name from unnest(%(names)s::text[]) as name, lateral ({rows} limit 1) as found"
+    sql = f"select name from unnest(%(names)s::text[]) as name, lateral (select from ({rows}) as r limit 1) as found"
     return {row["name"] for row in await session.rows(sql, {"names": destinations})} if destinations else set()
 
 

@@ -1,14 +1,14 @@
 """What a source's provider has pushed so far."""
 
 from audit.database import Row, Session
-from audit.database.fragments import is_fetched
+from audit.database.fragments import by_name, in_name_order, is_fetched
 
 _LATEST = f"""
 select envelope, body from (
     select id from events e
-    where source = %(source)s and outcome in ('routed', 'unrouted', 'duplicate') and size < 1000000
-        and not {is_fetched("e.id")}
-    order by id desc limit 20
+    where {by_name("source", "%(source)s", "id")} and source = %(source)s
+        and outcome in ('routed', 'unrouted', 'duplicate') and size < 1000000 and not {is_fetched("e.id")}
+    order by {in_name_order("source", "id", "desc")} limit 20
 ) as latest join bodies on event_id = id
 order by id desc
 """

@@ -154,12 +154,7 @@ update bodies set envelope = new.envelope
 from unnest(%(ids)b::text[], %(envelopes)b::bytea[]) as new(id, envelope) where event_id = new.id
 """
 
-# With the limit it stays one index probe for each key, even if it was prepared while the table was empty.
-_CLAIMS = """
-select asked ->> 0 as source, asked ->> 1 as key, c.event_id, c.variant, c.content
-from json_array_elements(%(asked)s::json) as asked,
-    lateral (select * from claims where id = claim_id(asked ->> 0, asked ->> 1) limit 1) as c
-"""
+_CLAIMS = "select * from find_claims(%(asked)s::json)"
 
 _STORED_EVENT = "select type, size, envelope, body from events left join bodies on event_id = id where id = %(id)s"
 

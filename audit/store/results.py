@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from audit.database import Session, as_json
 from audit.database.fragments import SPENT_ATTEMPT, erasure_of, of_event, status_after
-from audit.store import rejected_ids, set_aside
+from audit.store import delivered_letters, rejected_ids, set_aside
 from audit.store.rejected_ids import Providers
 from backbone.kafka.client import Record
 from backbone.model import ids
@@ -184,6 +184,7 @@ async def store_attempts(session: Session, batch: Sequence[tuple[Record, Attempt
     if others := [(record, attempt) for record, attempt in batch if attempt.id not in done]:
         attempts, responses = [attempt for _, attempt in others], [record.body or None for record, _ in others]
         await session.execute(_ATTEMPTS, {"attempts": as_json(attempts), "responses": as_json(responses)})
+    await delivered_letters.after_successes(session, [it.delivery_id for _, it in batch if it.outcome == "delivered"])
 
 
 async def store_dead_letters(session: Session, batch: Sequence[tuple[Record, DeadLetter]]) -> None:
@@ -208,6 +209,7 @@ async def store_dead_letters(session: Session, batch: Sequence[tuple[Record, Dea
         for record, letter in batch
     ]
     await session.execute(_DEAD_LETTERS, {"letters": as_json(letters)})
+    await delivered_letters.after_letters(session, [letter.delivery.id for _, letter in batch])
 
 
 async def store_requests(

@@ -27,7 +27,17 @@ where delivery_id = any(array(
         and exists (select from bodies b where b.event_id = u.event_id)
     limit 2000))
 """
-_OLDEST = "select log_partition, min(log_offset) from unresolved_dead_letters where log_offset >= 0 group by 1"
+_FIRST = """
+select log_partition, log_offset from unresolved_dead_letters where log_offset >= 0 and log_partition > {}
+order by 1, 2 limit 1
+"""
+# A skip scan: it reads one letter of each partition.
+_OLDEST = f"""
+with recursive found as (
+    ({_FIRST.format(-1)}) union all select next.* from found f, lateral ({_FIRST.format("f.log_partition")}) as next
+)
+select * from found
+"""
 
 
 async def store_bodies(connections: Connections, session: Session) -> None:
@@ -52,9 +62,8 @@ async def release(connections: Connections, session: Session, before: Mapping[Pa
     """Of the open letters before these offsets. Return the offset of the oldest letter that still needs its record."""
 
     async def oldest() -> dict[Partition, int]:
-        return {
-            (connections.topics.dead_letter, row["log_partition"]): row["min"] for row in await session.rows(_OLDEST)
-        }
+        topic = connections.topics.dead_letter
+        return {(topic, row["log_partition"]): row["log_offset"] for row in await session.rows(_OLDEST)}
 
     held = await oldest()
     if not (due := [partition for partition, offset in held.items() if offset < before.get(partition, 0)]):

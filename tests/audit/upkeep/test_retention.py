@@ -7,6 +7,7 @@ import pytest
 
 from audit.database import Database
 from audit.database.migrate import migrate
+from audit.store import delivered_letters
 from audit.upkeep import retention
 from audit.upkeep.housekeeping import interval
 from backbone.config import load
@@ -93,6 +94,7 @@ async def test_unfinished_work_never_expires_and_goes_once_it_has_ended(database
     assert await kept(database, replayed) == set()
 
     await database.execute("update deliveries set status = 'delivered'; delete from outbox")
+    await delivered_letters.after_successes(database, [f"{letter}.crm"])
     await retention.expire(database, Retention(), NOW)
     assert [row["id"] for row in await database.rows("select id from events")] == [spared[3]]
 
