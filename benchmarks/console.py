@@ -12,45 +12,25 @@ import sys
 import tempfile
 import time
 
-from tests.hookyard.console.filling import DESTINATIONS, SOURCES, fill
+from tests.audit.plans.tour import LISTINGS, examples
+from tests.support.filling import SOURCES, destinations, fill
 from tests.support.gateway import TOKEN, Gateway, request
 from tests.support.servers import shared_servers
 
 MOST_RATIO = 3
 ROUNDS = 11
 
-PAGES = ["/", "/?window=7d", "/events", "/events/{middle}", "/dead-letters", "/sources", "/destinations", "/actions"]
-FILTERS = [
-    *("source=stripe", "source=legacy", "source=nothing"),
-    *("type=invoice.paid", "type=invoice.*", "type=pull_request", "type=*.closed", "type=account.closed", "type=none"),
-    *("verified=yes", "verified=no"),
-    *("outcome=routed", "outcome=rejected", "outcome=duplicate", "outcome=handshake"),
-    *("destination=billing", "destination=archive"),
-    *("status=delivered", "status=dead", "status=discarded", "status=retrying"),
-    *("provider_event_id={provider_id}", "since=6h", "until=29d", "since=16d&until=15d", "before={middle}"),
-    *("source=stripe&type=invoice.*&until=15d", "source=github&outcome=rejected", "destination=crm-sync&status=dead"),
-]
-API = ["/api/status", "/api/events?after={middle}", "/api/dead-letters", "/api/deliveries"] + [
-    f"/api/deliveries?{query}"
-    for query in (
-        *("source=stripe", "source=legacy", "type=account.closed", "type=invoice.*", "destination=billing"),
-        *("destination=archive", "status=dead", "status=discarded", "provider_event_id={provider_id}", "until=29d"),
-    )
-]
-
 
 def prepare(stack, servers, count):
     folder = stack.enter_context(tempfile.TemporaryDirectory())
-    gateway = Gateway(servers, folder, sources=SOURCES, destinations=DESTINATIONS)
+    gateway = Gateway(servers, folder, sources=SOURCES, destinations=destinations("http://localhost/{}".format))
     stack.callback(gateway.delete_topics)
     stack.enter_context(gateway)
     gateway.run("migrate")
     print(f"Storing {count:,} events", file=sys.stderr)
     fill(gateway, count)
     gateway.start("console")
-    middle = "select id, key from events where outcome = 'routed' and log_offset > %s order by id limit 1"
-    event = gateway.sql(middle, count // 2)[0]
-    return gateway, {"middle": event["id"], "provider_id": event["key"]}
+    return gateway, examples(gateway)
 
 
 def milliseconds(gateway, target):
@@ -71,7 +51,7 @@ def main():
         stack.callback(servers.drop_databases)
         consoles = [prepare(stack, servers, count) for count in (sizes.small, sizes.large)]
         print(f"{'Median ms':56}{sizes.small:>10,}{sizes.large:>11,}  ratio")
-        for target in [*PAGES, *(f"/events?{query}" for query in FILTERS), *API]:
+        for target in LISTINGS:
             rounds = [[milliseconds(one, target.format(**ids)) for one, ids in consoles] for _ in range(1 + ROUNDS)]
             small, large = map(statistics.median, zip(*rounds[1:], strict=True))
             results.append((large / small, large))

@@ -9,7 +9,7 @@ from audit.database import Database
 from audit.database.migrate import migrate
 from audit.queries import history
 from audit.queries.history import HistoryFilter
-from tests.hookyard.console.filling import fill
+from tests.support.filling import fill
 
 LONG = "x" * 120
 CHOICES = {
