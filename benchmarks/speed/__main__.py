@@ -9,7 +9,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.speed import footprint, ordering, payloads, rates, replaying
+from benchmarks.speed import footprint, growth, ordering, payloads, rates, replaying
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.load import Load
 from tests.support.ports import free_port
@@ -30,6 +30,10 @@ ON_SHARED_SERVERS = [
     ordering.held_key,
     replaying.dead_letters,
     replaying.missing,
+    growth.history_size,
+    growth.checking,
+    growth.plans,  # Before the next adds a burst of events, which the monitor would read in long pages.
+    growth.with_history,
 ]
 UNDER_UP = [footprint.idle, footprint.many_destinations, footprint.backlog]
 _ABOUT = """

@@ -9,6 +9,8 @@ import time
 from operator import itemgetter
 from pathlib import Path
 
+import psutil
+
 from benchmarks.speed import rig
 from benchmarks.speed.rounds import Measure
 from tests.support.gateway import toml
@@ -63,7 +65,7 @@ class Up:
 
     def stages_mib(self):
         """Without the servers, whose caches fill up to their own fixed sizes."""
-        return sum(rig.pss_mib(process.pid) for process in rig.family(self.pid) if "run" in process.cmdline())
+        return sum(rig.pss_mib(child.pid) for child in psutil.Process(self.pid).children() if "run" in child.cmdline())
 
 
 def limit(what, figure, unit):

@@ -14,11 +14,18 @@ from tests.support.sink import Sink
 from tests.support.waiting import until
 
 EVENTS = 1000
+VACUUM = "vacuum deliveries, tallies"
+"""As autovacuum does. Each row of these is updated, and the room that it leaves is used again."""
 _SIZES = """
-select sum(pg_total_relation_size(oid)) filter (where relname = 'bodies') as bodies,
-    sum(pg_total_relation_size(oid)) filter (where relname in ('events', 'claims', 'deliveries', 'attempts')) as history
-from pg_class where relnamespace = 'hookyard'::regnamespace and relkind = 'r'
+select case when pg_partition_root(oid) = 'bodies'::regclass then 'bodies' else 'history' end as part,
+    sum(pg_total_relation_size(oid))::bigint as bytes
+from pg_class where relnamespace = 'hookyard'::regnamespace and relkind = 'r' group by 1 order by 1
 """
+
+
+def table_sizes(gateway):
+    """The bytes of the `bodies`, and of the `history`, which is every other table. Indexes count."""
+    return {row["part"]: row["bytes"] for row in gateway.sql(_SIZES)}
 
 
 def made_up():
@@ -36,14 +43,16 @@ def measure(servers, folder, bodies):
         }
         with Gateway(servers, folder, **tables) as gateway:
             process = gateway.start()
-            [empty] = gateway.sql(_SIZES)
+            empty = table_sizes(gateway)
             for count, body in enumerate(bodies, 1):  # One at a time, as in quiet hours, when Kafka compresses least.
                 assert gateway.send("github", body, type="push").status == 202
                 until(lambda count=count: len(sink.calls) >= count, "the delivery", every=0.002)
+                if count % (EVENTS // 10) == 0:
+                    gateway.sql(VACUUM)
             gateway.wait_for_rows("select from attempts", len(bodies))
             process.stop()
             process.log_path.write_text("")
-            [full] = gateway.sql(_SIZES)
+            full = table_sizes(gateway)
             sizes = {f"PostgreSQL, {part}": full[part] - empty[part] for part in full}
             for topic in ("events", "attempts", "destination.app"):
                 files = (servers.data_dir / "kafka/data").glob(f"{gateway.prefix}.{topic}-*/*.log")
