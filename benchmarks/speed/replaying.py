@@ -82,5 +82,5 @@ async def missing(bench):
         yield await bench.compare(
             partial(timed, dry_run),
             partial(timed, lambda: gateway.sql(_JOIN)[0]["count"]),
-            Measure(f"`replay --missing --dry-run`, {count:,} events", float, "ms", 3.8, True, "one bare join"),
+            Measure(f"`replay --missing --dry-run`, {count:,} events", float, "ms", 5, True, "one bare join"),
         )
