@@ -80,8 +80,7 @@ class Client:
             response = await request.send(connection)
             return await response.start(connection)
         except BaseException:
-            request.terminate()
-            connection.close()
+            (request.response or connection).close()
             raise
 
     def close_idle(self) -> None:
