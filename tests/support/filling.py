@@ -31,7 +31,8 @@ _WORKERS = 2
 _EVENTS_AT_ONCE = 250_000
 
 _INDEXES = """
-select case when conname is null then 'drop index ' || indexrelid::regclass
+select indrelid::regclass::text as table,
+    case when conname is null then 'drop index ' || indexrelid::regclass
         else format('alter table %%s drop constraint %%s', indrelid::regclass, conname) end as drop,
     case when conname is null then replace(pg_get_indexdef(indexrelid), ' ON ONLY ', ' ON ')
         else format('alter table %%s add constraint %%s %%s', indrelid::regclass, conname, pg_get_constraintdef(c.oid))
@@ -173,11 +174,16 @@ def fill(gateway, count, *, days=30, letters=100, parts=1):
         pool.submit(asyncio.run, _split(gateway.postgres_url, moments)).result()
         for statements in (
             slices,
-            [f"set maintenance_work_mem = '512MB'; {index['create']}" for index in indexes],
+            [_build(table, indexes) for table in _TABLES],
             [f"vacuum analyze {table}" for table in _TABLES],
         ):
             list(pool.map(gateway.sql, statements))
     gateway.sql(_MONITOR_HAS_READ_IT.format(count=count))
+
+
+def _build(table, indexes):
+    """One after another: at the same time, two could choose the same name for a partition's index."""
+    return ";".join(["set maintenance_work_mem = '512MB'", *(it["create"] for it in indexes if it["table"] == table)])
 
 
 def _slices(days, count):
