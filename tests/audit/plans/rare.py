@@ -48,6 +48,7 @@ async def ask(connections, database, ids):
     await catching_up.held(database, "stripe", [ids["provider_id"]])
     await catching_up.settle(database, "stripe")
 
+    await details.in_history(database, "source", "nothing")
     await details.in_history(database, "destination", "nothing")
     await following.among(database, stripe, some)
     await following.with_open_deliveries(database, some)

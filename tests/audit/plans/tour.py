@@ -18,7 +18,7 @@ from tests.support.waiting import until
 
 PAGES = ["/", "/?window=7d", "/events", "/events/{middle}", "/dead-letters", "/sources", "/destinations", "/actions"]
 FILTERS = [
-    *("source=stripe", "source=legacy", "source=nothing"),
+    *("source=stripe", "source=legacy"),
     *("type=invoice.paid", "type=invoice.*", "type=pull_request", "type=*.closed", "type=account.closed", "type=none"),
     *("verified=yes", "verified=no"),
     *("outcome=routed", "outcome=rejected", "outcome=duplicate", "outcome=handshake"),
@@ -126,7 +126,7 @@ def _use_the_console(gateway, ids):
         for name, value in ids.items():
             target, body = (text.replace(f"{{{name}}}", value) for text in (target, body))
         answer = request(gateway.console_port, method, target, body.encode(), {"Authorization": f"Bearer {TOKEN}"})
-        assert answer.status < 400 or "nothing" in target, f"{target}: {answer.status} {answer.body[-1000:]}"
+        assert answer.status < 400, f"{target}: {answer.status} {answer.body[-1000:]}"
 
 
 async def _ask_what_is_rare(gateway, ids):
