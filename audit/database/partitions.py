@@ -1,7 +1,8 @@
 """The tables that are partitioned by time, and splitting and merging their partitions.
 
 A partition holds a range of ids, and is named after the first: `events_065a1c0000000`. The first has no lower bound and
-the last no upper one, so every row has a place, whatever its time and whether or not the upkeep has run.
+the last no upper one, so every row has a place, whatever its time and whether or not the upkeep has run. The primary
+key is each partition's own, so an insert's `on conflict` can name no columns.
 """
 
 from typing import Literal, NamedTuple
@@ -61,10 +62,11 @@ async def split(session: Session, tables: Tables, moment: float) -> None:
     for table, column in tables.items():
         await session.execute(f"""
             alter table {table} detach partition {whole.of(table)};
-            create table {later.of(table)} partition of {table} {_range(later)} with ({_OPTIONS});
+            create table {later.of(table)} (like {whole.of(table)} including all) with ({_OPTIONS});
             with moved as (delete from {whole.of(table)} where {column} >= '{start}' returning *)
             insert into {later.of(table)} select * from moved;
-            alter table {table} attach partition {whole.of(table)} {_range(earlier)}
+            alter table {table} attach partition {whole.of(table)} {_range(earlier)};
+            alter table {table} attach partition {later.of(table)} {_range(later)}
         """)
 
 

@@ -136,19 +136,22 @@ def test_a_gateway_takes_over_the_stored_topics_and_database(new_gateway, sink, 
     assert {call.body for call in sink.calls} <= accepted
 
 
-def test_a_stored_backup_is_loaded_whole(new_gateway):
+@pytest.mark.parametrize("name", ["backup.zip", "backup_partitioned.zip"])
+def test_a_stored_backup_is_loaded_whole(new_gateway, name):
     async def load_backup(_, database):
-        with (FOLDER / "format_2" / "backup.zip").open("rb") as file:
+        with (FOLDER / "format_2" / name).open("rb") as file:
             await load(database, archive := Archive(file), "hookyard", KafkaIdentity("cluster", None), print)
         return archive.manifest
 
     gateway = new_gateway()
     tables = inside(gateway, load_backup).tables
     assert tables["events"].rows
-    del tables["expiring_claims"]  # A queue of retention's own, which it no longer needs.
-    assert {name: len(gateway.sql(f"select from {name}")) for name in tables} == {
-        name: it.rows for name, it in tables.items()
+    tables.pop("expiring_claims", None)  # A queue of retention's own, which it no longer needs.
+    assert {table: len(gateway.sql(f"select from {table}")) for table in tables} == {
+        table: it.rows for table, it in tables.items()
     }
+    assert gateway.sql("select from analytics_attempts where outcome = 'delivered' and http_status = 200")
+    assert gateway.sql("select from claims where id = claim_id('shop', 'evt_fine')")
 
 
 def test_a_stored_erasure_is_applied_to_a_database_that_lacks_it(new_gateway):

@@ -31,7 +31,7 @@ _WORKERS = 2
 _EVENTS_AT_ONCE = 250_000
 
 _INDEXES = """
-select indrelid::regclass::text as table,
+select coalesce(pg_partition_root(indrelid), indrelid)::regclass::text as table,
     case when conname is null then 'drop index ' || indexrelid::regclass
         else format('alter table %%s drop constraint %%s', indrelid::regclass, conname) end as drop,
     case when conname is null then replace(pg_get_indexdef(indexrelid), ' ON ONLY ', ' ON ')
@@ -39,7 +39,8 @@ select indrelid::regclass::text as table,
             || coalesce(substring(pg_get_indexdef(indexrelid) from ' WITH .*'), '')
     end as create
 from pg_index left join pg_constraint c on conindid = indexrelid
-where indrelid = any(%s::text[]::regclass[]) order by conname is null, indexrelid
+join pg_class i on i.oid = indexrelid and not i.relispartition
+where coalesce(pg_partition_root(indrelid), indrelid) = any(%s::text[]::regclass[]) order by conname is null, indexrelid
 """
 
 _SOME_DAYS = """
@@ -167,11 +168,11 @@ def fill(gateway, count, *, days=30, letters=100, parts=1):
         _SOME_DAYS.format(first_day=some[0], last_day=some[-1], start=start, routes=routes, **sizes)
         for some in _slices(days, count)
     ]
-    indexes = gateway.sql(_INDEXES, list(_TABLES))
-    gateway.sql(";".join(index["drop"] for index in indexes))
     with ThreadPoolExecutor(_WORKERS) as pool:
         moments = [start + days * DAY * n / parts for n in range(1, parts)] + [now + DAY]
         pool.submit(asyncio.run, _split(gateway.postgres_url, moments)).result()
+        indexes = gateway.sql(_INDEXES, list(_TABLES))
+        gateway.sql(";".join(index["drop"] for index in indexes))
         for statements in (
             slices,
             [_build(table, indexes) for table in _TABLES],

@@ -208,13 +208,18 @@ from (values
     ) as step(part, statement)
 order by place, slice desc, part;
 
+-- The primary keys belong to the partitions: `pg_restore --clean` fails on one that a partitioned table has.
+insert into migration_steps (doing, statement)
+select 'Building indexes', format('alter table %s add primary key %s', inhrelid::regclass, key)
+from (values
+    ('new_events', '(id)'), ('new_bodies', '(event_id)'), ('new_other_attempts', '(delivery_id, id)'),
+    -- Each row is updated when it ends. Without room for that second entry, every page would be split in half.
+    ('new_deliveries', '(id) with (fillfactor = 70)')
+) as keys(name, key) join pg_inherits on inhparent = name::regclass;
+
 insert into migration_steps (doing, statement)
 select 'Building indexes', statement from unnest(array[
     'alter table new_claims add constraint claims_pkey primary key (id)',
-    'alter table new_bodies add constraint bodies_pkey primary key (event_id)',
-    'alter table new_other_attempts add constraint other_attempts_pkey primary key (delivery_id, id)',
-
-    'alter table new_events add constraint events_pkey primary key (id)',
     -- `by_name` in fragments.py explains these two, and deliveries_by_destination.
     'create index events_by_source on new_events (left(source, 100), left(id, 7))',
     'create index events_by_type on new_events (left(type, 100), left(id, 7))',
@@ -229,8 +234,6 @@ select 'Building indexes', statement from unnest(array[
     -- A duplicate need not have the provider event id of its original.
     'create index events_by_original on new_events (duplicate_of) where duplicate_of is not null',
 
-    -- Each row is updated when it ends. Without room for that second entry, every page would be split in half.
-    'alter table new_deliveries add constraint deliveries_pkey primary key (id) with (fillfactor = 70)',
     'create index deliveries_by_time on new_deliveries (created_at)',
     'create index deliveries_by_destination on new_deliveries (left(destination, 100), left(id, 7))',
     $$create index deliveries_not_delivered on new_deliveries (status, destination, id) where status <> 'delivered'$$,

@@ -3,13 +3,17 @@
 import os
 import re
 import subprocess
+import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from audit.database import partitions
 from audit.store.dead_letters import LetterFilter
 from audit.upkeep import janitor
+from backbone.runtime.waiting import retrying
 from hookyard.local.postgres import installed_versions
 from hookyard.operations.deliveries import destinations, replays
 from hookyard.operations.operator import Operator
@@ -54,6 +58,17 @@ def restore(gateway):
     run_from_doc(gateway, "pg_restore")
 
 
+async def begin_partitions(_, database):
+    for tables in partitions.GROUPS.values():
+        await retrying(partial(split, database, tables), "split")
+
+
+async def split(database, tables):
+    async with database.transaction() as session:
+        await session.execute("set local lock_timeout = '50ms'")  # So that no stage is chosen in a deadlock.
+        await partitions.split(session, tables, time.time())
+
+
 def resume(gateway):
     for name in RETRIES:
         operate(gateway, destinations.resume, name)
@@ -61,7 +76,9 @@ def resume(gateway):
 
 def test_the_history_is_rebuilt_and_nothing_is_sent_again(gateway, sink):
     traffic(gateway, "before", 0)
+    inside(gateway, begin_partitions)
     run_from_doc(gateway, "pg_dump")
+    inside(gateway, begin_partitions)  # One that the dump does not know.
     traffic(gateway, "after", 4)
     gateway.send("shop", id="before-fine-0", type="fine")
     sink.answers["dying"] = 200
