@@ -6,7 +6,8 @@ import sys
 from contextlib import suppress
 
 _INSIDE = "HOOKYARD_FAULTS_OWN_MOUNTS"
-_NORMAL_SIZE = "4g"
+_NORMAL_SIZE = "8g"
+"""Enough for a million events. A tmpfs takes only the memory that it holds."""
 
 
 def enter_own_namespace():

@@ -2,6 +2,7 @@
 
 import time
 
+from audit.database.fragments import has_provider_id
 from tests.faults.cluster import try_kafka
 from tests.faults.workers import GROUPS
 from tests.support.gateway import request
@@ -13,9 +14,10 @@ _FAST_ANSWER = 0.5
 _PROBES = 12
 """Enough events to reach every partition."""
 
-_DELIVERED = """
-select count(*) from events e join deliveries d on d.id = e.id || '.steady'
-where left(e.provider_event_id, 100) = any(%s) and e.provider_event_id is not null and d.status = 'delivered'
+_DELIVERED = f"""
+select count(*) from unnest(%s::text[]) as probe,
+    lateral (select id from events e where {has_provider_id("e", "probe")} offset 0) as e
+where (select status from deliveries d where d.id = e.id || '.steady') = 'delivered'
 """
 
 
