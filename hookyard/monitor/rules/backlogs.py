@@ -44,10 +44,10 @@ class Sample(Struct):
 
 
 class Cause(Struct):
-    """The cause that an open alert gives, and when it last held."""
+    """The cause that an open alert gives, and when it was first seen to be fixed."""
 
     name: str
-    held_at: float
+    fixed_at: float | None = None
 
 
 class Memory(Struct):
@@ -135,11 +135,13 @@ def decide(
     memory.causes = {name: cause for name, cause in memory.causes.items() if name in behind}
     for name, queues in behind.items():
         cause, told = _cause(queues[0], missing), memory.causes.get(name)
-        if told and told.name != cause and cause == "slow" and abs(now - told.held_at) < after:
-            continue  # The cause was fixed, and the backlog needs time to drain.
+        if told and told.name != cause and cause == "slow":
+            told.fixed_at = told.fixed_at or now
+            if abs(now - told.fixed_at) < max(after, _AFTER_START):
+                continue  # The backlog needs time to drain, and a stage that was just started needs time to begin.
         if not told or told.name != cause:
             notices.append(_notice(name, queues, missing, after))
-        memory.causes[name] = Cause(cause, now)
+        memory.causes[name] = Cause(cause)
     memory.open = list(behind)
     return notices
 

@@ -99,8 +99,8 @@ def gateway(own, module_sink, tmp_path_factory):
 def recorded(gateway, server):
     """The delivered events of the server's alert and of its end."""
     query = f"""
-        select e.type, coalesce(e.key, e.provider_event_id) as key from events e join deliveries d on d.event_id = e.id
-        where e.key like 'storage.%:{server}:%' and d.status = 'delivered' order by e.id
+        select e.type, e.provider_event_id as key from events e join deliveries d on d.event_id = e.id
+        where e.provider_event_id like 'storage.%:{server}:%' and d.status = 'delivered' order by e.id
     """
     return gateway.wait_for_rows(query, 2, timeout=90)
 

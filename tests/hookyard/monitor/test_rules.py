@@ -95,17 +95,17 @@ def test_an_open_backlog_alert_follows_its_cause():
         (0, "held"),
         (10, "held"),
         (20, "paused"),
-        (30, "moving"),
-        (319, "moving"),
-        (320, "moving"),
-        (330, "moving"),
+        (400, "moving"),  # The time to drain counts from here, however long ago the last check was.
+        (699, "moving"),
+        (700, "moving"),
+        (710, "moving"),
     ]
     found = [
         (at, notice.command)
         for at, state in steps
         for notice in backlogs.decide(memory, {"crm": [backlogs.Queue("crm", lag, state=state)]}, (), 300, T + at)
     ]
-    assert found == [(0, "hookyard status"), (20, "hookyard destinations resume crm"), (320, "hookyard status")]
+    assert found == [(0, "hookyard status"), (20, "hookyard destinations resume crm"), (700, "hookyard status")]
 
 
 def test_a_disk_at_its_limit_does_not_flap():
