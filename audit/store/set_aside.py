@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from audit.database import Row, Session
-from audit.database.fragments import of_event
+from audit.database.fragments import EVENT_KEY, of_event
 from audit.store.claims import IS_UNSENT
 
 _COLUMNS = "id, at, topic, log_partition as partition, log_offset as offset, length(body) as size, problem"
 _CHOSEN = "dismissed_at is null and (%(ids)s::text[] is null or id = any(%(ids)s::text[]))"
 
 _STORED_EVENT = f"""
-select key, array(select destination from deliveries d where {of_event("d.id", "e.id")} and {IS_UNSENT}) as unsent
+select {EVENT_KEY} as key,
+    array(select destination from deliveries d where {of_event("d.id", "e.id")} and {IS_UNSENT}) as unsent
 from events e where id = %(id)s and log_offset = %(offset)s
 """
 
