@@ -30,8 +30,6 @@ _WAIT_FOR_KAFKA = 5.0
 _WAIT_WITH_SPOOL = 1.0
 _LINGER = 0.005
 """Between batches. Every later stage pays for each batch, so a few hundred tiny ones a second would fill two cores."""
-_LINGER_AFTER = 3
-"""Smaller batches mean light traffic, where waiting would delay each event and save few batches."""
 
 
 async def run(runtime: Runtime) -> None:
@@ -43,9 +41,7 @@ async def run(runtime: Runtime) -> None:
 
     async def use_kafka() -> None:
         nonlocal producer
-        producer = await runtime.warm_producer(
-            linger=_LINGER, linger_after=_LINGER_AFTER, timeout=kafka_store.SEND_TIMEOUT
-        )
+        producer = await runtime.warm_producer(linger=_LINGER, timeout=kafka_store.SEND_TIMEOUT)
         publisher = Publisher(producer, runtime.topics)
         for_large = partial(runtime.new_producer, linger=0, timeout=kafka_store.LARGE_SEND_TIMEOUT)
         handler.storage.kafka = kafka_store.Store(publisher, for_large, lambda: runtime.kafka_answers)

@@ -46,17 +46,10 @@ class Producer:
     """
 
     def __init__(
-        self,
-        settings: Mapping[str, str],
-        *,
-        linger: float,
-        timeout: float | None,
-        linger_after: int = 1,
-        replaceable: bool = False,
+        self, settings: Mapping[str, str], *, linger: float, timeout: float | None, replaceable: bool = False
     ) -> None:
-        """After a batch of at least `linger_after` records, the next one begins at least `linger` seconds later.
+        """Batches begin at least `linger` apart. With no timeout, a record is sent until it is stored or refused.
 
-        With no timeout, a record is sent until it is stored or refused.
         If `replaceable`, a client that is beyond repair fails its pending records and is replaced by a new one.
         """
         self._loop, self._settings = asyncio.get_running_loop(), for_producer(settings, timeout)
@@ -65,8 +58,7 @@ class Producer:
         """Whether its callers try a failed send again. If so, a fatal error replaces the client, and ends nothing."""
         self._warming_up = False
         self._connect()
-        self._linger, self._linger_after = linger, linger_after
-        self._timeout = timeout + _REPORT_DELAY if timeout else math.inf
+        self._linger, self._timeout = linger, timeout + _REPORT_DELAY if timeout else math.inf
         self._batch: list[tuple[PendingSend, str, bytes | None, bytes | None, KafkaHeaders, int]] = []
         self._pending = OrderedDict[PendingSend, tuple[int, float]]()
         """Each record's size, and when to stop waiting for its report."""
@@ -132,9 +124,7 @@ class Producer:
         self._loop.call_later(max(0.0, self._next_batch_at - monotonic()), self._send_batch)
 
     def _send_batch(self) -> None:
-        batch, self._batch = self._batch, []
-        if len(batch) >= self._linger_after:
-            self._next_batch_at = monotonic() + self._linger
+        batch, self._batch, self._next_batch_at = self._batch, [], monotonic() + self._linger
         for send, topic, key, value, headers, partition in batch:
             try:
                 report = partial(self._on_delivery, send)

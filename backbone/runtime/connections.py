@@ -70,10 +70,8 @@ class Connections:
         self.spawn(control.follow())
         return control
 
-    def new_producer(self, *, linger: float, timeout: float | None, linger_after: int = 1) -> Producer:
-        return Producer(
-            self.kafka, linger=linger, timeout=timeout, linger_after=linger_after, replaceable=self._replaces_clients
-        )
+    def new_producer(self, *, linger: float, timeout: float | None) -> Producer:
+        return Producer(self.kafka, linger=linger, timeout=timeout, replaceable=self._replaces_clients)
 
     def new_reader(self, fetch_wait: float = 0.05) -> Reader:
         """Use it with `async with`."""

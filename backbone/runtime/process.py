@@ -105,16 +105,16 @@ class Runtime(Connections):
         port_claims.claim(address, key, self.config)
         return ports.listen(address, key)
 
-    def new_producer(self, *, linger: float, timeout: float | None, linger_after: int = 1) -> Producer:
-        producer = super().new_producer(linger=linger, timeout=timeout, linger_after=linger_after)
+    def new_producer(self, *, linger: float, timeout: float | None) -> Producer:
+        producer = super().new_producer(linger=linger, timeout=timeout)
         producer.broken.add_done_callback(lambda cause: self.fail(Unavailable(f"Kafka producer: {cause.result()}")))
         self._producers.append(producer)
         return producer
 
-    async def warm_producer(self, *, linger: float, timeout: float | None = None, linger_after: int = 1) -> Producer:
+    async def warm_producer(self, *, linger: float, timeout: float | None = None) -> Producer:
         """A producer that has had a record stored, on topics that exist: its next record will not wait for either."""
         await self.topics_made.wait()
-        producer = self.new_producer(linger=linger, timeout=timeout, linger_after=linger_after)
+        producer = self.new_producer(linger=linger, timeout=timeout)
         await retrying(producer.learn_topics, "reach Kafka")
         await retrying(lambda: producer.warm_up(self.topics.heartbeats), "write to Kafka")
         return producer

@@ -1,29 +1,16 @@
-"""When a producer sends a batch, and what it does after a fatal error of librdkafka."""
+"""What a producer does after a fatal error of librdkafka."""
 
 import asyncio
 
 import pytest
 
-from backbone.kafka.producer import _FLUSH_TIMEOUT, _MAX_REPLACEMENTS, Producer
+from backbone.kafka.producer import _MAX_REPLACEMENTS, Producer
 from backbone.model.errors import Unavailable
 from tests.support.ports import free_port
 
 
-def new_producer(linger=0, **options):
-    return Producer({"bootstrap.servers": f"127.0.0.1:{free_port()}"}, linger=linger, **options)
-
-
-async def test_a_producer_lingers_only_after_a_batch_that_is_large_enough():
-    producer = new_producer(linger=3600, linger_after=3, timeout=None)
-    for size in (1, 2, 3):
-        for _ in range(size):
-            producer.send("events", None, b"", [])
-        async with asyncio.timeout(30):
-            while producer._batch:
-                await asyncio.sleep(0.01)
-    producer.send("events", None, b"", [])
-    await asyncio.sleep(3 * _FLUSH_TIMEOUT)
-    assert len(producer._batch) == 1
+def new_producer(**options):
+    return Producer({"bootstrap.servers": f"127.0.0.1:{free_port()}"}, linger=0, **options)
 
 
 @pytest.mark.parametrize("options", [{"timeout": None, "replaceable": True}, {"timeout": 10}])
