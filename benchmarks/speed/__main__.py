@@ -37,8 +37,8 @@ ON_SHARED_SERVERS = [
 ]
 UNDER_UP = [footprint.idle, footprint.many_destinations, footprint.backlog]
 _ABOUT = """
-Measures Hookyard against its targets, which takes about half an hour. It exits with 0 if every row meets its target,
-with 1 if one misses it, and with 2 if a measurement failed.
+Measures Hookyard against its targets, which takes about forty minutes. It exits with 0 if every row meets its
+target, with 1 if one misses it, and with 2 if a measurement failed.
 """
 
 

@@ -13,7 +13,9 @@ from tests.support.servers import shared_servers
 from tests.support.sink import Sink
 from tests.support.waiting import until
 
-EVENTS = 1000
+EVENTS = 3000
+_FIRST = 1000
+"""Not counted in PostgreSQL: they pay for the first pages of each table and index, however many events follow."""
 VACUUM = "vacuum deliveries, tallies"
 """As autovacuum does. Each row of these is updated, and the room that it leaves is used again."""
 _SIZES = """
@@ -43,20 +45,21 @@ def measure(servers, folder, bodies):
         }
         with Gateway(servers, folder, **tables) as gateway:
             process = gateway.start()
-            empty = table_sizes(gateway)
             for count, body in enumerate(bodies, 1):  # One at a time, as in quiet hours, when Kafka compresses least.
                 assert gateway.send("github", body, type="push").status == 202
                 until(lambda count=count: len(sink.calls) >= count, "the delivery", every=0.002)
-                if count % (EVENTS // 10) == 0:
+                if count % 100 == 0:
                     gateway.sql(VACUUM)
+                if count == _FIRST:
+                    before = table_sizes(gateway)
             gateway.wait_for_rows("select from attempts", len(bodies))
             process.stop()
             process.log_path.write_text("")
             full = table_sizes(gateway)
-            sizes = {f"PostgreSQL, {part}": full[part] - empty[part] for part in full}
+            sizes = {f"PostgreSQL, {part}": (full[part] - before[part]) / (EVENTS - _FIRST) for part in full}
             for topic in ("events", "attempts", "destination.app"):
                 files = (servers.data_dir / "kafka/data").glob(f"{gateway.prefix}.{topic}-*/*.log")
-                sizes[f"Kafka, {topic}"] = sum(file.stat().st_size for file in files)
+                sizes[f"Kafka, {topic}"] = sum(file.stat().st_size for file in files) / EVENTS
             gateway.delete_topics()
     return sizes
 
@@ -67,4 +70,4 @@ if __name__ == "__main__":
     with shared_servers() as servers, tempfile.TemporaryDirectory() as folder:
         print(f"A body: {statistics.mean(map(len, bodies)):,.0f} bytes")
         for part, size in measure(servers, folder, bodies).items():
-            print(f"{part}: {size / EVENTS:,.0f} bytes")
+            print(f"{part}: {size:,.0f} bytes")
