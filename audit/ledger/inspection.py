@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from audit.database import Database, Row, Session
-from audit.database.fragments import of_event
 from audit.ledger import findings, slices, snapshot, spools
 from audit.ledger.findings import Report
 from audit.ledger.slices import IS_UNRESOLVED, IS_WAITING, LACKS_LETTER, Progress
@@ -32,6 +31,7 @@ create temporary table unplaced as
 select 'stranded' as kind, id, event_id, false as failure_unwritten from deliveries d
 where {IS_WAITING} and {_NOT_QUEUED};
 create index on unplaced (id);
+create index on unplaced (event_id);
 create temporary table letters as
 select delivery_id, event_id, log_partition, log_offset from dead_letters l where {IS_UNRESOLVED}
 """
@@ -43,9 +43,8 @@ where {_NOT_QUEUED} and not exists (select from unplaced u where u.id = d.id)
 # Each look-up in the history is a scalar subquery: a join could be planned as a scan of the table.
 _REMOVE_FOUND = {
     "delivery": "delete from unplaced where id = any(%(ids)b)",
-    "event": f"""
-        delete from unplaced u using unnest(%(ids)b::text[]) as e(id)
-        where {of_event("u.id", "e.id")}
+    "event": """
+        delete from unplaced u where event_id = any(%(ids)b)
             and (select replay = 0 and attempted_at is null and status = 'pending' from deliveries d where d.id = u.id)
     """,
     "failure": "update unplaced set failure_unwritten = true where id = any(%(ids)b)",

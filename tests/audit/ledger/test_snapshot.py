@@ -84,3 +84,24 @@ async def test_a_released_retry_and_an_unwritten_failure_are_no_places(caught):
             await repair(operator)
     assert (await repair(operator)).queued == 1
     assert await stranded(operator) == 0
+
+
+def rows_handled(plan):
+    each_loop = sum(count for name, count in plan.items() if name == "Actual Rows" or name.startswith("Rows Removed"))
+    return each_loop * plan["Actual Loops"] + sum(map(rows_handled, plan.get("Plans", ())))
+
+
+async def test_a_batch_of_events_is_not_compared_with_every_waiting_delivery(caught):
+    _, operator, _ = caught
+    waiting = """
+        insert into deliveries (id, event_id, destination, source)
+        select id || '.crm', id, 'crm', 'shop' from unnest(%(ids)b::text[]) as id
+    """
+    events = [ids.new_id(time.time() - n / 1000) for n in range(4000)]
+    async with operator.database.session() as session:
+        await session.execute(waiting, {"ids": events})
+        await session.execute(inspection._LIST + "; analyze deliveries, unplaced")
+        explain = "explain (analyze, format json) " + inspection._REMOVE_FOUND["event"]
+        [explained] = await session.value(explain, {"ids": events[:1000]})
+        assert await session.value("select count(*) from unplaced") == 3001
+    assert rows_handled(explained["Plan"]) < 20_000
