@@ -50,6 +50,10 @@ TUNING = {
     # Ten years. If a consumer group's offsets expired, every event would be sent again.
     "offsets.retention.minutes": "5256000",
     "offsets.topic.segment.bytes": "16777216",
+    # A killed broker starts to load the groups, loses the lead until it has registered again, and loads them anew. It
+    # looks at the lead only between two buffers. If the first load misses the change, its end is taken for the end of
+    # the second. Members from before the kill then never expire, and every stage waits five minutes for its group.
+    "offsets.load.buffer.size": "65536",
     "group.initial.rebalance.delay.ms": "0",
     "group.min.session.timeout.ms": "1000",
     "log.cleaner.dedupe.buffer.size": "2097152",
