@@ -224,5 +224,7 @@ def test_tail_prints_an_event_that_reaches_the_status_later(gateway, module_sink
     call(gateway, "/api/destinations/late/resume", {})
     until(lambda: len(printed()) >= 3, "both deaths")
     assert names(printed()) == ["before", "new", "paused"]
+    # The letter is written from another topic than the attempt that made the delivery dead.
+    gateway.wait_for_rows("select from dead_letters where destination = 'late'", 3)
     call(gateway, "/api/dead-letters/replay", {"ids": ["late:new"]})
     assert names(until(replayed, "the replayed event")) == ["new"]
