@@ -62,14 +62,22 @@ def routes_of(gateway, provider_event_id):
     return {row["destination"] for row in gateway.sql("select * from deliveries where event_id = %s", event["id"])}
 
 
-def test_the_filters_choose_and_the_transform_shapes_one_destinations_body(gateway, module_sink):
+@pytest.fixture(scope="module")
+def five_events(gateway, module_sink):
+    """Sent and routed. The value is the body of the large payment."""
     large = json.dumps(invoice("evt_large", 2**70), indent=3).encode()
     gateway.send("stripe", large)
     gateway.send("stripe", invoice("evt_small", 99_999, type="invoice.created"))
     gateway.send("github", {"ref": "refs/tags/v1"}, id="tag", type="push")
     gateway.send("github", {"ref": "refs/heads/main"}, id="branch", type="push")
     gateway.send("github", {"zen": "no ref"}, id="bare", type="push")
+    gateway.wait_for_rows("select from events", 5)
+    module_sink.wait("sales-channel")
+    return large
 
+
+def test_the_filters_choose_and_the_transform_shapes_one_destinations_body(gateway, module_sink, five_events):
+    large = five_events
     assert routes_of(gateway, "evt_large") == {"large-payments", "sales-channel", "everything"}
     assert routes_of(gateway, "tag") == {"deploys", "everything"}
     assert [routes_of(gateway, id) for id in ("evt_small", "branch", "bare")] == [{"everything"}] * 3
@@ -94,6 +102,7 @@ def run_with(gateway, arguments, **destinations):
     return subprocess.run(argv, cwd=gateway.folder, capture_output=True, text=True, check=True)
 
 
+@pytest.mark.usefixtures("five_events")
 def test_route_shows_what_would_change_and_changes_nothing(gateway):
     [week] = pages.commands(pages.block(PAGE, "sh", "--since 7d"), "hookyard")
     [one] = pages.commands(pages.block(PAGE, "sh", "evt_large"), "hookyard")
@@ -125,6 +134,7 @@ def test_route_shows_what_would_change_and_changes_nothing(gateway):
         gateway.records("destination.refs")
 
 
+@pytest.mark.usefixtures("five_events")
 def test_a_failing_expression_makes_a_dead_letter_and_its_replay_uses_the_fixed_one(gateway, module_sink):
     gateway.send("stripe", invoice("evt_nameless", 5, name=None))
     for id, total in (("as_text", "250"), ("small_text", "7"), ("later", 300)):

@@ -164,6 +164,7 @@ def test_changing_and_removing_order_by_strands_nothing(gateway, sink):
     sink.answers["removed"] = fails(0)
     send(gateway, "removed", "a", 0, 1, 2)
     wait_for_key(gateway, "removed", "dead", 2)
+    gateway.wait_for_rows("select from dead_letters where destination = 'removed'")
     change(gateway, "removed", order_by="type")
     sink.answers["removed"] = fails(2)
     operate(gateway, replays.of_letters, LetterFilter(destination="removed"))
