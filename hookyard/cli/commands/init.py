@@ -30,7 +30,7 @@ token = "${HOOKYARD_TOKEN}"
 # url = "${DATABASE_URL}"
 
 [sources.stripe]                 # POST /in/stripe
-provider = "stripe"              # or github, hubspot, shopify, hmac and thirty more
+provider = "stripe"              # or github, hubspot, shopify, hmac and many more
 secrets = ["${STRIPE_SECRET}"]   # List both while you change a secret.
 
 [destinations.app]
