@@ -5,6 +5,8 @@ from backbone.model import ids
 SPENT_ATTEMPT = "outcome in ('delivered', 'retrying', 'dead')"
 """The attempts that count against a delivery's retry schedule."""
 
+MAYBE_DEAD = "(d.status = 'dead' and d.letter_resolved is null) is true"
+"""Every delivery `d` whose state is dead, and those replayed just now. It has an index by destination and id."""
 
 EVENT_KEY = "coalesce(e.key, e.provider_event_id)"
 """The key of the event `e`. It is stored only where it differs from the provider's id."""
@@ -20,7 +22,8 @@ def of_event(delivery_id: str, event_id: str) -> str:
     """True for the deliveries of one event. Both arguments are SQL expressions.
 
     A delivery's id is its event's id, a dot and more, and "/" sorts right after ".". So the primary key finds them, and
-    no table needs an index on `event_id`.
+    no table needs an index on `event_id`. Beside it, write a condition on the status as `(…) is true`, or the planner
+    may read the index of all deliveries with that status for each event.
     """
     return f"{delivery_id} > {event_id} || '.' and {delivery_id} < {event_id} || '/'"
 

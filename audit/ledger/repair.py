@@ -15,7 +15,7 @@ JOB = "repair"
 # Until the first attempt nobody knows whether the destination's filter had decided, so it is asked again.
 _QUEUE = """
 with revived as (
-    update deliveries d set status = 'pending', next_at = null
+    update deliveries d set status = 'pending', next_at = null, letter_resolved = null
     from unplaced u
     where d.id = u.id and u.kind in ('stranded', 'letter_missing') and not u.failure_unwritten
         and d.status in ('pending', 'retrying', 'dead')

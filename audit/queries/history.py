@@ -4,7 +4,15 @@ from msgspec import Struct, structs
 
 from audit.database import Row, Session
 from audit.database.conditions import Conditions, clean_names, like_pattern
-from audit.database.fragments import by_name, erasure_of, has_provider_id, in_name_order, is_fetched, of_event
+from audit.database.fragments import (
+    MAYBE_DEAD,
+    by_name,
+    erasure_of,
+    has_provider_id,
+    in_name_order,
+    is_fetched,
+    of_event,
+)
 from audit.store.rejected_ids import unverified_id
 from backbone.model import ids
 from backbone.model.names import cleaned, spellings
@@ -24,6 +32,8 @@ d.id, d.event_id, d.destination, d.state as status, d.attempts, d.replay > 0 as 
 e.type, d.created_at, d.attempted_at, d.next_at, d.last_error
 """
 OF_THE_EVENT = of_event("d.id", "e.id")
+# "offset 0" keeps a condition on the status from choosing the index.
+_ITS_DELIVERIES = f"(select * from delivery_states d where {OF_THE_EVENT} offset 0) as d"
 _MOST_VALUES = 500
 FEW_EVENTS = 1000
 
@@ -64,7 +74,7 @@ class HistoryFilter(Struct, frozen=True, kw_only=True):
         if self.destination is not None or self.status is not None:
             delivery = where.for_same_statement()
             self._add_delivery_conditions(delivery)
-            where.require(f"exists (select from delivery_states d where {OF_THE_EVENT} and {delivery})")
+            where.require(f"exists (select from {_ITS_DELIVERIES} where {delivery})")
         return where
 
     def on_deliveries(self) -> Conditions:
@@ -192,6 +202,10 @@ class _EventPage:
             order = in_name_order("d.destination", "d.id", self._direction)
             delivery.require(by_name("d.destination", "one.value", "d.id", *self._bounds))
             delivery.add("d.status = ?", stored_status)
+        elif wanted.status == "dead":
+            order = f"d.destination {self._direction}, d.id {self._direction}"
+            delivery.require(f"{MAYBE_DEAD} and d.destination = any(array[one.value])")
+            state.require("d.state = 'dead'")
         else:
             order = f"d.status {self._direction}, d.id {self._direction}"
             delivery.require("d.status <> 'delivered' and d.destination = one.value")
@@ -266,7 +280,7 @@ async def deliveries(session: Session, wanted: HistoryFilter, limit: int, *, bef
         few = await events(session, wanted, FEW_EVENTS)
         if len(few) < FEW_EVENTS:  # Scanning the deliveries by time could take long to find so few.
             where.add("e.id = any(?::text[])", [row["id"] for row in few])
-            found = f"select {DELIVERY} from events e join delivery_states d on {OF_THE_EVENT} where {where} offset 0"
+            found = f"select {DELIVERY} from events e, lateral {_ITS_DELIVERIES} where {where} offset 0"
             sql = f"select * from ({found}) as d {order}"
     return await session.rows(sql, where.parameters)
 

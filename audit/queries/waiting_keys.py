@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from audit.database import Session
+from audit.database.fragments import MAYBE_DEAD
 from audit.store.order_keys import holders
 
 _KEYS = f"""
@@ -14,8 +15,13 @@ with waiting as (
     select order_key as key, count(*), min(delivery_id) as first from outbox
     where destination = %(destination)s and order_key is not null group by 1
 ), failed as (
-    select distinct order_key as key from deliveries
-    where status in ('retrying', 'dead') and destination = %(destination)s and order_key is not null
+    select order_key as key from deliveries
+    where status = 'retrying' and destination = %(destination)s and order_key is not null
+    union
+    select order_key from (
+        select order_key from deliveries d where {MAYBE_DEAD} and destination = any(array[%(destination)s::text])
+        order by destination, id offset 0
+    ) as dead where order_key is not null
 )
 select key, coalesce(count, 0) as waiting, coalesce(h.status, 'none') as state, h.id as held_by, h.last_error,
     h.next_at, (select job_id from dead_letters where delivery_id = h.id) as job_id,

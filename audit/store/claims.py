@@ -135,7 +135,7 @@ from new where erasure is null
 """
 
 IS_UNSENT = """
-d.replay = 0 and d.status = 'pending' and d.attempted_at is null
+d.replay = 0 and (d.status = 'pending') is true and d.attempted_at is null
 and d.order_key is null and (select order_key from outbox o where o.delivery_id = d.id) is null
 """
 """True if fan-out has recorded the delivery `d`, and may not have produced it. One that has a key is never its job."""

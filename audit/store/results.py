@@ -118,7 +118,7 @@ with stored as (
 )
 update deliveries d set status = 'dead', next_at = null, last_error = s.last_error
 from stored s
-where d.id = s.delivery_id and s.reason = 'unprepared' and d.status in ('pending', 'retrying')
+where d.id = s.delivery_id and s.reason = 'unprepared' and (d.status in ('pending', 'retrying')) is true
 """
 
 _REQUESTS = f"""

@@ -10,7 +10,7 @@ from audit.database import Database
 from audit.erasure import carrying_out
 from audit.ledger import findings, inspection, slices
 from audit.ledger.watch import Watch
-from audit.upkeep import backfill, janitor, partitioning, retention
+from audit.upkeep import backfill, janitor, partitioning, resolved, retention
 from backbone.config.settings import Retention
 from backbone.model.errors import UserError
 from backbone.runtime.process import Runtime
@@ -70,6 +70,9 @@ async def run(runtime: Runtime, database: Database) -> None:
         done = await retention.expire(database, settings, time.time(), empties=passes % _EMPTY_EVERY == 0)
         return min(10 * _LATEST, done.spared / _SPARED_A_SECOND)
 
+    async def mark_resolved() -> float:
+        return min(10 * _LATEST, await resolved.mark(database) / _SPARED_A_SECOND)
+
     async def add_partitions() -> float:
         await partitioning.add(database, runtime.config.retention, time.time())
         return 0
@@ -108,6 +111,7 @@ async def run(runtime: Runtime, database: Database) -> None:
         repeat(read_history, "read the history", lambda _: _LATEST),
         repeat(compare_counts, "compare PostgreSQL with Kafka", lambda _: 15.0),
         repeat(tend_erasures, "finish erasures", lambda kept: min(15.0, interval(kept.events_topic))),
+        repeat(mark_resolved, "mark replayed deliveries", lambda _: _LATEST),
         repeat(add_partitions, "add partitions", lambda _: _LATEST),
         repeat(expire, "delete old rows", lambda kept: interval(kept.bodies, kept.history, kept.rejected)),
         repeat(

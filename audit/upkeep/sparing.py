@@ -9,7 +9,8 @@ from audit.database.fragments import of_event
 FINISHED = f"""
 (select true from deliveries d where {of_event("d.id", "old.id")} and (
     d.status in ('pending', 'retrying')
-    or d.status = 'dead' and (select true from dead_letters l where l.delivery_id = d.id) is null) limit 1) is null
+    or d.status = 'dead' and (select true from dead_letters l where l.delivery_id = d.id) is null
+) is true limit 1) is null
 and (select true from unresolved_dead_letters l where {of_event("l.delivery_id", "old.id")} limit 1) is null
 and (select true from outbox o where {of_event("o.delivery_id", "old.id")} limit 1) is null
 and ((select true from deliveries d where {of_event("d.id", "old.id")} limit 1) is not null

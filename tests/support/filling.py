@@ -107,11 +107,11 @@ with made as (
     where n > {count} - {bodies}
 ), delivered as (
     insert into deliveries (id, created_at, attempted_at, attempts, event_id, destination, source, status, last_error,
-        first_attempt, first_duration, first_status)
+        first_attempt, first_duration, first_status, letter_resolved)
     select delivery_id, at, at, case when ok then 1 else 5 end, id, destination, source, status,
         case when not ok then 'HTTP 503 Service Unavailable' end,
         case when ok then left(id, 23) || left(md5(destination), 1) end, case when ok then duration end,
-        case when ok then 200 end
+        case when ok then 200 end, case when status = 'dead' and not is_open then true end
     from routed, lateral (select status = 'delivered' as ok) as result
 ), attempted as (
     insert into other_attempts (delivery_id, id, at, duration, number, status, outcome, error)

@@ -18,7 +18,8 @@ _PER_LETTER = 4
 _TINY = 200
 """A partition with so few rows is best read whole."""
 
-_WATCHED = ("audit.queries.", "audit.store.", "audit.ordering.", "audit.upkeep.letters.", "audit.upkeep.backfill.")
+_WATCHED = ("audit.queries.", "audit.store.", "audit.ordering.")
+_WATCHED += tuple(f"audit.upkeep.{chore}." for chore in ("letters", "backfill", "resolved"))
 _NOT_WATCHED = {
     "audit.queries.monthly.": "the report reads its whole month",
     "audit.queries.reconciling.": "it looks up every id of a list",
@@ -102,6 +103,8 @@ class Judge:
                 faults.add(f"scans {scan.table}")
             elif scan.condition and scan.loops and self._first_columns.get(scan.index, "") not in scan.condition:
                 faults.add(f"scans a whole index of {scan.table}")
+            if skips_destination(scan):
+                faults.add("searches every unfinished delivery for an id")
         faults |= {
             f"reads {rows:,} rows of {table}" for table, rows in read.items() if rows > self._most(statement, table)
         }
@@ -114,6 +117,12 @@ class Judge:
         if "'replayed'" in str(statement.parameters):  # This filter has to pass over the letters that are still open.
             tables = ["dead_letters", "deliveries"]
         return MOST_ROWS + (_PER_LETTER * self._letters if table in tables else 0)
+
+
+def skips_destination(scan):
+    """The index by status, destination and id is then read for the whole status, though few rows come of it."""
+    condition = scan.condition or ""
+    return "status_destination_id" in (scan.index or "") and "(id " in condition and "destination" not in condition
 
 
 def reads_large_tables(statement):
