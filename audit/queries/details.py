@@ -3,7 +3,7 @@
 from audit.database import Row, Session
 from audit.database.conditions import Conditions
 from audit.database.fragments import EVENT_KEY, by_name, final_states, in_name_order
-from audit.queries.history import DELIVERY, EVENT, OF_THE_EVENT
+from audit.queries.history import DELIVERY, EVENT, ITS_DELIVERIES
 
 
 async def event(session: Session, event_id: str) -> Row | None:
@@ -32,7 +32,7 @@ async def duplicates_of(session: Session, event_id: str, limit: int = 100) -> li
 
 
 async def deliveries_of(session: Session, event_id: str) -> list[Row]:
-    sql = f"select {DELIVERY} from events e join delivery_states d on {OF_THE_EVENT} where e.id = %(id)s"
+    sql = f"select {DELIVERY} from events e, lateral {ITS_DELIVERIES} where e.id = %(id)s"
     return await session.rows(sql + " order by d.created_at, d.id", {"id": event_id})
 
 

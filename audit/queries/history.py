@@ -32,8 +32,8 @@ d.id, d.event_id, d.destination, d.state as status, d.attempts, d.replay > 0 as 
 e.type, d.created_at, d.attempted_at, d.next_at, d.last_error
 """
 OF_THE_EVENT = of_event("d.id", "e.id")
-# "offset 0" keeps a condition on the status from choosing the index.
-_ITS_DELIVERIES = f"(select * from delivery_states d where {OF_THE_EVENT} offset 0) as d"
+# "offset 0" keeps it a search by id. As a join, the planner may choose another index, or read the whole table.
+ITS_DELIVERIES = f"(select * from delivery_states d where {OF_THE_EVENT} offset 0) as d"
 _MOST_VALUES = 500
 FEW_EVENTS = 1000
 
@@ -74,7 +74,7 @@ class HistoryFilter(Struct, frozen=True, kw_only=True):
         if self.destination is not None or self.status is not None:
             delivery = where.for_same_statement()
             self._add_delivery_conditions(delivery)
-            where.require(f"exists (select from {_ITS_DELIVERIES} where {delivery})")
+            where.require(f"exists (select from {ITS_DELIVERIES} where {delivery})")
         return where
 
     def on_deliveries(self) -> Conditions:
@@ -280,7 +280,7 @@ async def deliveries(session: Session, wanted: HistoryFilter, limit: int, *, bef
         few = await events(session, wanted, FEW_EVENTS)
         if len(few) < FEW_EVENTS:  # Scanning the deliveries by time could take long to find so few.
             where.add("e.id = any(?::text[])", [row["id"] for row in few])
-            found = f"select {DELIVERY} from events e, lateral {_ITS_DELIVERIES} where {where} offset 0"
+            found = f"select {DELIVERY} from events e, lateral {ITS_DELIVERIES} where {where} offset 0"
             sql = f"select * from ({found}) as d {order}"
     return await session.rows(sql, where.parameters)
 

@@ -144,7 +144,7 @@ _UNSENT = f"""
 select d.event_id, d.destination
 from unnest(%(ids)b::text[], %(offsets)b::bigint[]) as again(id, log_offset)
 join events e using (id, log_offset)
-join deliveries d on {of_event("d.id", "e.id")}
+cross join lateral (select * from deliveries d where {of_event("d.id", "e.id")} offset 0) as d
 where {IS_UNSENT}
 """
 
